@@ -13,7 +13,9 @@ mod review;
 /// For this package's own tests. Not a stable interface.
 #[doc(hidden)]
 pub mod sandbox;
+mod search;
 mod server;
+mod services;
 mod source;
 mod status;
 

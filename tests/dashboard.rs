@@ -57,6 +57,19 @@ fn the_page_follows_a_push_leads_to_a_failures_cause_and_keeps_markup_as_text() 
     }
     assert!(is_inert());
 
+    browser.click("Search");
+    browser.shows("Add a ResourceRegistry");
+    world.write("search.json", &[crate::searching::registry(&world, &["Pod", "ConfigMap"], "")]);
+    world.push("Cache");
+    let mut marked = config_map("marked", "v");
+    marked["data"]["key"] = MARKUP.into();
+    world.members[0].create("someone", &marked);
+    browser.shows("app:broken");
+    browser.press("/kind:ConfigMap onerror");
+    browser.click("marked");
+    browser.shows(MARKUP);
+    assert!(is_inert());
+
     browser.click("Fleet");
     browser.shows("(top folder)");
     browser.press("/absent");

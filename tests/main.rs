@@ -2,6 +2,7 @@
 
 mod applying;
 mod charts;
+mod cluster_api;
 mod commands;
 mod compliance;
 mod dashboard;
@@ -15,14 +16,18 @@ mod forges;
 mod hosting;
 mod inspecting;
 mod interpreters;
+mod kubelet;
 mod kustomizations;
 mod members;
 mod membership;
 mod notifications;
 mod previews;
+mod proxying;
 mod remotes;
 mod rollouts;
 mod scheduling;
+mod searching;
 mod secrets;
 mod serving;
+mod sharing;
 mod support;

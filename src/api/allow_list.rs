@@ -17,6 +17,15 @@ impl AllowList {
     }
 }
 
+/// The URL, if it has a host and neither credentials, a query nor a fragment.
+pub fn plain_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| {
+        url.has_host()
+            && url.username().is_empty()
+            && [url.password(), url.query(), url.fragment()].iter().all(Option::is_none)
+    })
+}
+
 /// Whether a request to this address stays private on its way.
 pub fn may_carry_secrets(url: &Url) -> bool {
     url.scheme() == "https"

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::allow_list::plain_url;
 use super::identity::group_of;
 use super::is_default;
 use super::json::{items, text};
@@ -26,6 +27,8 @@ pub struct Cluster {
     pub context: String,
     pub spec: ClusterSpec,
     pub at: Location,
+    /// For one that Git does not declare, the namespace of its Cluster API object.
+    pub discovered_in: Option<String>,
 }
 
 impl Cluster {
@@ -40,11 +43,19 @@ pub enum SyncMode {
     Pull,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretRef {
     pub namespace: String,
     pub name: String,
+}
+
+impl SecretRef {
+    pub fn validate(&self, path: &str, findings: &mut Findings) {
+        if !super::names::is_dns_label(&self.namespace) || !super::names::is_dns_subdomain(&self.name) {
+            findings.error(path, "not a Secret's namespace and name", "give both, in lower case");
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -136,40 +147,23 @@ impl ClusterSpec {
     }
 
     fn validate_connection(&self, findings: &mut Findings) {
-        let is_plain = |url: &url::Url| {
-            url.has_host()
-                && url.username().is_empty()
-                && url.password().is_none()
-                && url.query().is_none()
-                && url.fragment().is_none()
-        };
         // Neither URL is quoted: it may hold a password.
-        if !self.api_endpoint.is_empty() && !url::Url::parse(&self.api_endpoint).is_ok_and(|url| is_plain(&url)) {
+        if !self.api_endpoint.is_empty() && plain_url(&self.api_endpoint).is_none() {
             let hint = "write https://host:port, with no user, query or fragment";
             findings.error("spec.apiEndpoint", "not a plain URL", hint);
         }
-        let is_proxy = |url: url::Url| is_plain(&url) && ["http", "https", "socks5"].contains(&url.scheme());
-        if !self.proxy_url.is_empty() && !url::Url::parse(&self.proxy_url).is_ok_and(is_proxy) {
+        let is_proxy = |url: url::Url| ["http", "https", "socks5"].contains(&url.scheme());
+        if !self.proxy_url.is_empty() && !plain_url(&self.proxy_url).is_some_and(is_proxy) {
             let hint = "write http://, https:// or socks5:// and a host, with no credentials";
             findings.error("spec.proxyURL", "not a proxy URL", hint);
         }
         for (field, secret) in
             [("secretRef", &self.secret_ref), ("impersonatorSecretRef", &self.impersonator_secret_ref)]
         {
-            let is_valid =
-                |s: &SecretRef| super::names::is_dns_label(&s.namespace) && super::names::is_dns_subdomain(&s.name);
-            if secret.as_ref().is_some_and(|secret| !is_valid(secret)) {
-                findings.error(
-                    format!("spec.{field}"),
-                    "not a Secret's namespace and name",
-                    "give both, in lower case",
-                );
-            }
+            secret.iter().for_each(|secret| secret.validate(&format!("spec.{field}"), findings));
         }
-        let unused = [
-            ("impersonatorSecretRef", self.impersonator_secret_ref.is_some(), "this version has no cluster proxy"),
-            ("proxyHeader", !self.proxy_header.is_empty(), "put proxy credentials in the kubeconfig's proxy-url"),
-        ];
+        let unused =
+            [("proxyHeader", !self.proxy_header.is_empty(), "put proxy credentials in the kubeconfig's proxy-url")];
         let needs_secret = [
             ("apiEndpoint", !self.api_endpoint.is_empty()),
             ("proxyURL", !self.proxy_url.is_empty()),

@@ -16,6 +16,12 @@ pub const STAMP: &str = "flotilla.dev/binding";
 pub const PATH: &str = "flotilla.dev/path";
 /// Annotation on what `get` prints: the cluster that the object is from.
 pub const CLUSTER: &str = "flotilla.dev/cluster";
+/// Label: the kind that Flotilla made this object from.
+pub const MADE_FROM: &str = "flotilla.dev/made-from";
+/// Label on an EndpointSlice: the fleet that copied it from another member.
+pub const IMPORTED_BY: &str = "flotilla.dev/imported-by";
+/// Annotation on a published Cluster: the namespace of the Cluster API object that it is.
+pub const DISCOVERED_IN: &str = "flotilla.dev/discovered-in";
 /// Annotation on a Cluster: its kubeconfig context.
 pub const CONTEXT: &str = "flotilla.dev/context";
 /// Annotation on an override policy: `all` extends it to init containers and CronJobs.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::cluster::Cluster;
 use super::json::{label, text};
-use super::names::{check_label_key, check_label_value, check_labels};
+use super::names::{check_label_key, check_label_value, check_labels, is_label_key, is_label_value};
 use super::problem::Findings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +76,43 @@ impl LabelSelector {
                 _ => {}
             }
         }
+    }
+}
+
+/// The form in a request: `app=web,tier!=db,env in (a,b),!canary`.
+impl std::str::FromStr for LabelSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        use SelectorOperator::*;
+        let mut depth = 0;
+        let terms = text.split(|c| {
+            depth += i32::from(c == '(') - i32::from(c == ')');
+            c == ',' && depth == 0
+        });
+        let expression = |term: &str| {
+            let signs = [("!=", NotIn), ("==", In), ("=", In)];
+            let compared = signs.iter().find_map(|(sign, operator)| Some((term.split_once(sign)?, *operator)));
+            let listed = term.strip_suffix(')').and_then(|term| term.split_once('('));
+            let (key, operator, values) = match (listed, compared) {
+                (Some((head, list)), _) => match head.split_whitespace().collect::<Vec<_>>()[..] {
+                    [key, "in"] => (key, In, list.split(',').collect()),
+                    [key, "notin"] => (key, NotIn, list.split(',').collect()),
+                    _ => return None,
+                },
+                (_, Some(((key, value), operator))) => (key, operator, vec![value]),
+                _ => term.strip_prefix('!').map_or((term, Exists, Vec::new()), |key| (key, DoesNotExist, Vec::new())),
+            };
+            let values: Vec<String> = values.into_iter().map(|value: &str| value.trim().into()).collect();
+            (is_label_key(key.trim()) && values.iter().all(|value| is_label_value(value))).then(|| Expression {
+                key: key.trim().into(),
+                operator,
+                values,
+            })
+        };
+        let terms = terms.map(str::trim).filter(|_| !text.trim().is_empty());
+        let parsed = terms.map(|term| expression(term).ok_or(format!("`{term}` is not a label selector's term")));
+        Ok(Self { match_expressions: parsed.collect::<Result<_, _>>()?, ..Self::default() })
     }
 }
 
@@ -201,6 +238,26 @@ impl ClusterAffinity {
             if !matches!(expression.operator, SelectorOperator::In | SelectorOperator::NotIn) {
                 findings.error(path, "a fieldSelector cannot use this operator", "use In or NotIn");
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_written_selector_means_what_it_does_to_an_api_server() {
+        let matches =
+            |text: &str| Some(text.parse::<LabelSelector>().ok()?.matches(|key| (key == "app").then_some("web")));
+        for text in ["", "app", "app=web", "app == web, !tier", "tier!=db", "app in (a, web),tier notin (db)"] {
+            assert_eq!(matches(text), Some(true), "{text}");
+        }
+        for text in ["tier", "app=db", "!app", "app=web,tier=db", "app notin (web)", "app="] {
+            assert_eq!(matches(text), Some(false), "{text}");
+        }
+        for text in ["=web", "app=a b", "app in web", "app within (web)", "app=web,", "app in (a", ")("] {
+            assert_eq!(matches(text), None, "{text}");
         }
     }
 }

@@ -7,12 +7,13 @@ use futures::future::join_all;
 
 use super::flags::{Common, parse_positive};
 use super::offline::{in_time, read_revision};
-use super::output::say;
+use super::output::{report, say};
 use super::{Usage, Verdict};
 use crate::api::cluster::Cluster;
 use crate::api::problem::printable;
 use crate::api::time::Period;
 use crate::inspect::query::Scope;
+use crate::member::cluster_api::admit;
 use crate::member::{Access, Api, ApiError};
 
 fn by_context(name: &str) -> Arc<Cluster> {
@@ -31,7 +32,15 @@ pub fn named(names: &[String], declared: &[Arc<Cluster>]) -> Vec<Arc<Cluster>> {
 pub async fn clusters(common: &Common, repo: &str, names: &[String]) -> Result<(Vec<Arc<Cluster>>, bool)> {
     let repo = repo.to_owned();
     let loaded = in_time(common, move |common| read_revision(common, &repo)).await?;
-    let (declared, loads) = (loaded.contents.clusters(), || loaded.assemble(&Default::default()).is_ok());
+    let (mut declared, mut is_listed) = (loaded.contents.clusters(), true);
+    if let Some(source) = common.cluster_api.source(&common.kubeconfig) {
+        let listing = source.list_once().await;
+        let (mut joined, problems) = admit(&listing, &[]);
+        joined.retain(|one| declared.iter().all(|known| known.name != one.name));
+        declared.append(&mut joined);
+        is_listed = report(&problems) && matches!(listing, Some(Ok(_)));
+    }
+    let loads = || is_listed && loaded.assemble(&Default::default()).is_ok();
     if !names.is_empty() {
         let are_declared = names.iter().all(|name| declared.iter().any(|known| known.name == *name));
         return Ok((named(names, &declared), are_declared || loads()));

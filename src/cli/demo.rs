@@ -18,6 +18,7 @@ use crate::member::Access;
 use crate::programs::{self, create_private_folder, write_private};
 use crate::reconciler::{self, Hub, Settings};
 use crate::sandbox::{MemberSpec, Sandbox};
+use crate::search::{self, Search};
 use crate::server::{self, Listener, ServerSettings};
 use crate::source::{Address, SourceOptions};
 
@@ -94,13 +95,15 @@ async fn host(folder: &Path, common: &Common) -> Result<()> {
     let listener = Listener::bind(None, None).await?;
     print(&instructions(folder, &sandbox, &listener.url)?)?;
     let address = Address::Local(folder.join("fleet.git").canonicalize()?);
+    let access = Arc::new(Access { kubeconfig: Some(sandbox.kubeconfig()), ..Access::default() });
     let settings = Settings {
         source: SourceOptions::new(address, folder.join("state")),
         load: common.load_settings(),
         charts: ChartAccess { cache: Some(folder.join("state/charts")), ..common.chart_access() },
         path: String::new(),
         status_branch: crate::status::DEFAULT_BRANCH.into(),
-        access: Arc::new(Access { kubeconfig: Some(sandbox.kubeconfig()), ..Access::default() }),
+        search: Some(Search::new(access.clone(), search::DEFAULT_MEMORY)),
+        access,
         brake: Default::default(),
         trust_trailer: true,
         allow_prune: false,
@@ -150,7 +153,7 @@ The demo is running. Its dashboard is at {dashboard}
 
 In another terminal:
 
-  export KUBECONFIG={}
+  export KUBECONFIG={} FLOTILLA_HUB={dashboard}
   export FLOTILLA_DEMO_DIR={} PATH={}:\"$PATH\"
   cd {}
 
@@ -159,6 +162,7 @@ Push a change, and see it arrive:
   perl -pi -e 's/storefront:1.0/storefront:1.1/' shop/storefront.yaml
   git commit -am 'Release storefront 1.1' && git push
   flotilla status
+  flotilla search kind:Pod image:storefront
 
 Lose a cluster, and get it back:
 

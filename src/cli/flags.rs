@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 
+use super::elsewhere::{ClusterApiFlags, HubFlags};
 use crate::api::allow_list::AllowList;
 use crate::api::names::is_dns_label;
 use crate::api::time::Period;
@@ -102,6 +103,10 @@ pub struct Common {
     /// Let kustomizations fetch bases and files from other servers
     #[arg(long, global = true, env = "FLOTILLA_ALLOW_REMOTE_BASES", value_parser = BoolishValueParser::new())]
     pub allow_remote_bases: bool,
+    #[command(flatten)]
+    pub hub: HubFlags,
+    #[command(flatten)]
+    pub cluster_api: ClusterApiFlags,
     /// The form of log lines
     #[arg(long, global = true, env = "FLOTILLA_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub log_format: TextOrJson,
@@ -131,7 +136,8 @@ impl Common {
 
     /// The caller's kubeconfig alone, with none of the reconciler's ways to a member.
     pub fn own_access(&self) -> Access {
-        Access { fleet: self.fleet.clone(), kubeconfig: self.kubeconfig.clone(), ..Access::default() }
+        let cluster_api = self.cluster_api.source(&self.kubeconfig);
+        Access { fleet: self.fleet.clone(), kubeconfig: self.kubeconfig.clone(), cluster_api, ..Access::default() }
     }
 
     pub fn allowed(&self) -> AllowList {
@@ -215,8 +221,6 @@ pub struct Reach {
 impl Reach {
     pub fn access(&self, common: &Common) -> Arc<Access> {
         Arc::new(Access {
-            fleet: common.fleet.clone(),
-            kubeconfig: common.kubeconfig.clone(),
             contexts: self.allow_context.clone(),
             secret_namespace: self.secret_namespace.clone(),
             host_context: self.host_context.clone(),
@@ -224,6 +228,7 @@ impl Reach {
             request_timeout: self.request_timeout.0,
             concurrency: self.concurrency.into(),
             requests_per_second: self.rate_limit,
+            ..common.own_access()
         })
     }
 }
@@ -289,6 +294,7 @@ impl Deploy {
             trust_trailer: self.brake.trusts_trailer(),
             forge: None,
             notify: Default::default(),
+            search: None,
             allow_prune: false,
         })
     }

@@ -5,6 +5,7 @@ mod annotations;
 mod demo;
 mod describe;
 mod drill;
+mod elsewhere;
 mod exec;
 mod explain;
 mod flags;
@@ -22,6 +23,7 @@ mod render;
 mod rollout;
 mod run;
 mod schema;
+mod search;
 mod serving;
 mod status;
 mod sync;
@@ -86,6 +88,8 @@ enum Command {
     Exec(exec::Args),
     /// Show the CPU and memory that pods or nodes use, on all members
     Top(top::Args),
+    /// Find objects on all members, in the cache of a running Flotilla
+    Search(search::Args),
     /// Add a cluster to the working tree
     Join(membership::join::Args),
     /// Remove a cluster from the working tree
@@ -188,6 +192,7 @@ fn start(Cli { command, common }: Cli) -> Result<Verdict> {
             Command::Logs(args) => logs::run(args, &common).await,
             Command::Exec(args) => exec::run(args, &common).await,
             Command::Top(args) => top::run(args, &common).await,
+            Command::Search(args) => search::run(args, &common).await,
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "flotilla", &mut script);

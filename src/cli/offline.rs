@@ -72,7 +72,7 @@ impl Reading {
             let (loaded, mut problems) = (read_revision(common, &repo)?, Vec::new());
             let status = observation(common, &repo, &mut problems)?;
             let observed = status.as_ref().map(Status::observed).unwrap_or_default();
-            let desired = loaded.assemble(&observed.scopes()).map_err(|refusal| problems.extend(refusal)).ok();
+            let desired = loaded.assemble(&observed).map_err(|refusal| problems.extend(refusal)).ok();
             let desired = desired.filter(|_| !problems.iter().any(Problem::is_error)).map(Arc::new);
             problems.extend(desired.iter().flat_map(|desired| desired.problems.clone()));
             Ok(Self { loaded, status, observed, desired, problems, workshop })

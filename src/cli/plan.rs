@@ -99,6 +99,7 @@ struct Base {
 async fn read_base(args: &Args, common: &Common, reading: &Reading) -> Result<Base> {
     let (repo, named, head, scopes) =
         (args.repo.repo.clone(), args.base.clone(), reading.loaded.revision.clone(), reading.observed.scopes());
+    let joined = reading.observed.joined.clone();
     let summary = reading.status.as_ref().map(|status| status.summary.clone()).unwrap_or_default();
     // Beside --rev, --branch names the deployed branch. Alone, it names what is reviewed.
     let deployed = common.branch.clone().filter(|_| common.rev.is_some()).or(summary.branch);
@@ -107,7 +108,11 @@ async fn read_base(args: &Args, common: &Common, reading: &Reading) -> Result<Ba
         let mut read = |named: Option<&str>| -> Result<Base> {
             let (revision, has_approval) = source.base(&head, named, deployed.as_deref())?;
             let contents = Loader::new(common.load_settings()).read(&*source.tree(&revision)?, &common.path);
-            Ok(Base { name: revision.shown(), desired: Desired::assemble(&contents, &scopes).ok(), has_approval })
+            Ok(Base {
+                name: revision.shown(),
+                desired: Desired::assemble(&contents.joined_by(&joined), &scopes).ok(),
+                has_approval,
+            })
         };
         let base = read(named.as_deref())?;
         // A base that does not load was never deployed. The commit in force was.

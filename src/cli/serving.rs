@@ -8,8 +8,9 @@ use url::Url;
 
 use super::Usage;
 use crate::api::allow_list::may_carry_secrets;
+use crate::programs::Secret;
 use crate::reconciler::NotifySettings;
-use crate::server::{DEFAULT_REQUEST_RATE, Grant, Listener, Provider, Secret, ServerSettings, Tokens};
+use crate::server::{DEFAULT_REQUEST_RATE, Grant, Listener, Provider, Proxy, ServerSettings, Tokens};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The dashboard and API")]
@@ -65,6 +66,12 @@ pub struct ServingFlags {
     /// A file with the secret of the forge's push webhook. Or set FLOTILLA_WEBHOOK_SECRET
     #[arg(long, env = "FLOTILLA_WEBHOOK_SECRET_FILE", value_name = "FILE")]
     webhook_secret_file: Option<PathBuf>,
+    /// Forward Kubernetes requests to members, as the caller. It needs tokens or OIDC
+    #[arg(long, env = "FLOTILLA_CLUSTER_PROXY", value_parser = clap::builder::BoolishValueParser::new())]
+    cluster_proxy: bool,
+    /// The most memory for the objects that ResourceRegistries select
+    #[arg(long, env = "FLOTILLA_SEARCH_MEMORY", default_value_t = crate::search::DEFAULT_MEMORY, value_name = "MIB")]
+    pub search_memory: u32,
     /// The most requests a second from each caller
     #[arg(long, env = "FLOTILLA_REQUEST_RATE", default_value_t = DEFAULT_REQUEST_RATE, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     request_rate: u32,
@@ -82,7 +89,7 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:8470 or :8470")
 }
 
-fn parse_site(text: &str) -> Result<Url, &'static str> {
+pub fn parse_site(text: &str) -> Result<Url, &'static str> {
     let is_site = |url: &Url| {
         ["http", "https"].contains(&url.scheme()) && url.as_str() == format!("{}/", url.origin().ascii_serialization())
     };
@@ -105,6 +112,7 @@ impl ServingFlags {
             scopes: self.oidc_scopes,
             viewers: self.oidc_viewer,
             operators: self.oidc_operator,
+            keys: Default::default(),
         });
         let settings = ServerSettings {
             public_url: self.public_url,
@@ -113,6 +121,7 @@ impl ServingFlags {
             oidc,
             webhook_secret: Secret::choose(self.webhook_secret_file, "FLOTILLA_WEBHOOK_SECRET"),
             request_rate: self.request_rate,
+            proxy: self.cluster_proxy.then(Proxy::default),
         };
         let is_exposed = self.listen.is_some_and(|address| !address.ip().is_loopback());
         check(&settings, is_exposed)?;
@@ -134,6 +143,9 @@ fn check(settings: &ServerSettings, is_exposed: bool) -> Result<(), Usage> {
     let flaw = match &settings.oidc {
         _ if !settings.has_login() && (is_exposed || settings.public_url.is_some() || !settings.hosts.is_empty()) => {
             "others could reach the dashboard, so it needs a login; give --tokens-file, FLOTILLA_OPERATOR_TOKEN or --oidc-issuer"
+        }
+        _ if !settings.has_login() && settings.proxy.is_some() => {
+            "the proxy must know who is calling; give --tokens-file or --oidc-issuer"
         }
         Some(oidc) if !may_carry_secrets(&oidc.issuer) => "--oidc-issuer must be on HTTPS",
         Some(oidc) if oidc.viewers.is_empty() && oidc.operators.is_empty() => {

@@ -17,8 +17,10 @@ use crate::api::json::{annotation, entries, items, string_map, text};
 use crate::api::overrides::OverrideSpec;
 use crate::api::problem::{Findings, Problem, Validate, closest};
 use crate::api::propagation::{PropagationSpec, RebalancerSpec};
+use crate::api::registry::{self, RegistrySpec};
 use crate::api::release::ReleaseSpec;
 use crate::api::rollout::RolloutSpec;
+use crate::api::services::{self, SharedServiceSpec};
 use crate::api::taint::TaintPolicySpec;
 use crate::api::{marks, masks, names, variables};
 
@@ -59,9 +61,11 @@ pub enum Config {
     Rebalancer(Arc<Configured<RebalancerSpec>>),
     Customization(Arc<Configured<CustomizationSpec>>),
     Webhooks(Arc<Configured<Webhooks>>),
+    Registry(Arc<Configured<RegistrySpec>>),
+    SharedService(Arc<Configured<SharedServiceSpec>>),
 }
 
-pub const KINDS: [(&str, &str); 13] = [
+pub const KINDS: [(&str, &str); 16] = [
     ("cluster.karmada.io/v1alpha1", "Cluster"),
     ("flotilla.dev/v1alpha1", "Fleet"),
     ("flotilla.dev/v1alpha1", "HelmRelease"),
@@ -75,6 +79,9 @@ pub const KINDS: [(&str, &str); 13] = [
     ("apps.karmada.io/v1alpha1", "WorkloadRebalancer"),
     ("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization"),
     ("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration"),
+    (registry::API_VERSION, "ResourceRegistry"),
+    (services::API_VERSION, "MultiClusterService"),
+    (services::API_VERSION, services::INGRESS),
 ];
 
 const KARMADA_GROUPS: [&str; 9] =
@@ -118,6 +125,8 @@ fn convert(manifest: &Manifest, findings: &mut Findings) -> Option<Config> {
         "ClusterTaintPolicy" => Config::TaintPolicy(typed(manifest, "spec", findings)?),
         "WorkloadRebalancer" => Config::Rebalancer(typed(manifest, "spec", findings)?),
         "ResourceInterpreterCustomization" => Config::Customization(typed(manifest, "spec", findings)?),
+        "ResourceRegistry" => Config::Registry(typed(manifest, "spec", findings)?),
+        "MultiClusterService" => Config::SharedService(typed(manifest, "spec", findings)?),
         _ => Config::Webhooks(typed(manifest, "webhooks", findings)?),
     })
 }
@@ -134,18 +143,18 @@ pub fn body_schema(kind: &str, generator: &mut schemars::SchemaGenerator) -> (&'
         "ClusterTaintPolicy" => generator.subschema_for::<TaintPolicySpec>(),
         "WorkloadRebalancer" => generator.subschema_for::<RebalancerSpec>(),
         "ResourceInterpreterCustomization" => generator.subschema_for::<CustomizationSpec>(),
+        "ResourceRegistry" => generator.subschema_for::<RegistrySpec>(),
+        "MultiClusterService" => generator.subschema_for::<SharedServiceSpec>(),
+        services::INGRESS => generator.subschema_for::<k8s_openapi::api::networking::v1::IngressSpec>(),
         _ => return ("webhooks", generator.subschema_for::<Webhooks>()),
     };
     ("spec", spec)
 }
 
 fn refuse_kind(kind: &str, findings: &mut Findings) {
-    let planned = ["ResourceRegistry", "MultiClusterService", "MultiClusterIngress"];
     let remove = "remove it, or list its file in .flotillaignore";
     if let Some((api_version, _)) = KINDS.iter().find(|(_, name)| *name == kind) {
         findings.error("apiVersion", format!("not the apiVersion of {kind}"), format!("use {api_version}"));
-    } else if planned.contains(&kind) {
-        findings.error("kind", format!("{kind} is not supported yet"), remove);
     } else if ["ResourceBinding", "ClusterResourceBinding", "Work"].contains(&kind) {
         findings.error("kind", format!("{kind} is a result, not an input"), "remove it, or pass it with --observed");
     } else {
@@ -163,7 +172,15 @@ fn cluster(manifest: &Manifest, spec: &ClusterSpec, findings: &mut Findings) -> 
     names::check_labels("metadata.labels", &labels, findings);
     let context = annotation(&manifest.object, marks::CONTEXT).unwrap_or(name).into();
     let annotations = string_map(&metadata["annotations"]);
-    Cluster { name: name.into(), labels, annotations, context, spec: spec.clone(), at: manifest.origin.at.clone() }
+    Cluster {
+        name: name.into(),
+        labels,
+        annotations,
+        context,
+        spec: spec.clone(),
+        at: manifest.origin.at.clone(),
+        discovered_in: None,
+    }
 }
 
 fn typed<T: DeserializeOwned + Validate>(
@@ -173,8 +190,10 @@ fn typed<T: DeserializeOwned + Validate>(
 ) -> Option<Arc<Configured<T>>> {
     let object = &*manifest.object;
     let mut identity = Identity::of(object);
-    let is_namespaced =
-        matches!(&*identity.kind.kind, "PropagationPolicy" | "OverridePolicy" | "RolloutPolicy" | "HelmRelease");
+    let is_namespaced = matches!(
+        &*identity.kind.kind,
+        "PropagationPolicy" | "OverridePolicy" | "RolloutPolicy" | "HelmRelease" | "MultiClusterService"
+    );
     identity.namespace = match &*identity.namespace {
         _ if !is_namespaced => "".into(),
         "" => "default".into(),
@@ -192,6 +211,7 @@ fn typed<T: DeserializeOwned + Validate>(
     }
     let mut body = object[field].clone();
     drop_nulls(&mut body);
+    super::services::redirect_selectors(&mut body);
     if body.is_null() {
         body = if field == "spec" { Value::Object(Default::default()) } else { Value::Array(Vec::new()) };
     }

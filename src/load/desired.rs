@@ -10,6 +10,8 @@ use super::config::{Config, Configured, OverridePolicy, Policy, RolloutPolicy};
 use super::helm::{ClusterRender, Release, Rendition};
 use super::walk::is_within;
 use super::{Contents, Template, yaml::Origin};
+use crate::api::registry::RegistrySpec;
+use crate::api::services::SharedServiceSpec;
 
 use crate::api::cluster::{Cluster, ClusterSpec};
 use crate::api::digest::Digest;
@@ -42,6 +44,8 @@ pub struct Desired {
     pub rebalancers: Vec<Arc<Configured<RebalancerSpec>>>,
     pub customizations: Vec<Arc<Configured<CustomizationSpec>>>,
     pub webhooks: Vec<Arc<Configured<Webhooks>>>,
+    pub registries: Vec<Arc<Configured<RegistrySpec>>>,
+    pub shared_services: Vec<Arc<Configured<SharedServiceSpec>>>,
     /// What members had said of the kinds whose scope the repository does not settle.
     pub assumed_scopes: BTreeMap<GroupKind, Option<bool>>,
     /// Warnings and notices.
@@ -53,7 +57,7 @@ impl Desired {
     pub fn assemble(contents: &Contents, scopes: &Scopes) -> Result<Self, Vec<Problem>> {
         let mut desired = Self { problems: contents.problems.clone(), ..Self::default() };
         desired.problems.extend(contents.files.iter().flat_map(|file| file.problems.iter().cloned()));
-        desired.add_configs(contents.files.iter().flat_map(|file| &file.configs));
+        desired.add_configs(contents.files.iter().flat_map(|file| &file.configs), &contents.joined);
         desired.add_templates(contents, scopes);
         // A file that failed may hold the very cluster or folder that these would miss.
         if !desired.problems.iter().any(Problem::is_error) {
@@ -82,7 +86,7 @@ impl Desired {
         &self.templates[start..start + length]
     }
 
-    fn add_configs<'a>(&mut self, configs: impl Iterator<Item = &'a Config>) {
+    fn add_configs<'a>(&mut self, configs: impl Iterator<Item = &'a Config>, joined: &[Arc<Cluster>]) {
         let (mut clusters, mut fleets) = (Vec::<Arc<Configured<ClusterSpec>>>::new(), Vec::new());
         for config in configs {
             match config.clone() {
@@ -99,6 +103,8 @@ impl Desired {
                 Config::Rebalancer(rebalancer) => self.rebalancers.push(rebalancer),
                 Config::Customization(customization) => self.customizations.push(customization),
                 Config::Webhooks(webhooks) => self.webhooks.push(webhooks),
+                Config::Registry(registry) => self.registries.push(registry),
+                Config::SharedService(shared) => self.shared_services.push(shared),
             }
         }
         let problems = &mut self.problems;
@@ -111,6 +117,9 @@ impl Desired {
         deduplicate(&mut self.rebalancers, problems);
         deduplicate(&mut self.customizations, problems);
         deduplicate(&mut self.webhooks, problems);
+        deduplicate(&mut self.registries, problems);
+        deduplicate(&mut self.shared_services, problems);
+        self.clusters.extend_from_slice(joined);
         self.clusters.sort_by(|a, b| a.name.cmp(&b.name));
         self.clusters.dedup_by(|a, b| a.name == b.name);
         if let Some((first, others)) = fleets.split_first() {
@@ -192,6 +201,13 @@ impl Desired {
             let stages = policy.spec.stages.iter().map(|stage| &stage.cluster_affinity);
             let affinities = stages.chain(policy.spec.windows.iter().map(|window| &window.cluster_affinity));
             check(&policy.origin, "spec", affinities.flat_map(|a| a.cluster_names.iter().chain(&a.exclude)).collect());
+        }
+        for registry in &self.registries {
+            let target = &registry.spec.target_cluster;
+            check(&registry.origin, "spec.targetCluster", target.cluster_names.iter().chain(&target.exclude).collect());
+        }
+        for shared in &self.shared_services {
+            check(&shared.origin, "spec", shared.spec.providers().into_iter().chain(shared.spec.consumers()).collect());
         }
         let confined = self
             .policies

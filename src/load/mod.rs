@@ -7,6 +7,7 @@ pub mod helm;
 mod kustomize;
 pub mod manifest;
 mod prerequisites;
+pub mod services;
 pub mod sops;
 mod template;
 #[cfg(test)]
@@ -71,7 +72,9 @@ impl ParsedFile {
 
     fn add(&mut self, documents: Vec<Document>, vault: Vault) {
         self.is_locked = vault.has_failed();
-        for manifest in manifest::from_documents(documents, vault, &mut self.problems) {
+        for manifest in
+            manifest::from_documents(documents, vault, &mut self.problems).into_iter().map(services::as_ingress)
+        {
             if !config::is_config(&manifest.object) {
                 self.templates.extend(template::check(&manifest, &mut self.problems).then_some(manifest));
             } else if is_release(&GroupKind::of(&manifest.object)) {
@@ -94,6 +97,8 @@ pub struct Contents {
     files: Vec<Arc<ParsedFile>>,
     releases: Vec<(Manifest, Option<Arc<ChartFolder>>)>,
     problems: Vec<Problem>,
+    /// Clusters that were discovered. One in the files takes precedence.
+    joined: Vec<Arc<Cluster>>,
 }
 
 impl Contents {
@@ -106,6 +111,10 @@ impl Contents {
     /// A revision that is not to be read at all.
     pub fn refused(problem: Problem) -> Self {
         Self { problems: vec![problem], ..Self::default() }
+    }
+
+    pub fn joined_by(&self, clusters: &[Arc<Cluster>]) -> Self {
+        Self { joined: clusters.into(), ..self.clone() }
     }
 
     /// Whether reading the same revision again may go better, as when a server is back or a key is added.
@@ -187,7 +196,7 @@ impl Loader {
             let hint = "name its folder in a HelmRelease's `chart.path`";
             problems.push(Problem::notice(&Location::file(&chart.path), "skipped: no release uses this chart", hint));
         }
-        Contents { root: root.into(), files, releases: self.gathered.releases.clone(), problems }
+        Contents { root: root.into(), files, releases: self.gathered.releases.clone(), problems, joined: Vec::new() }
     }
 
     fn read_file(&self, tree: &Files, file: &File, known: Option<Arc<ParsedFile>>) -> Result<Arc<ParsedFile>, String> {

@@ -143,6 +143,7 @@ pub struct Api {
     next_turn: Mutex<Instant>,
     paused: AtomicBool,
     is_dry_run: bool,
+    impersonates: bool,
 }
 
 impl Api {
@@ -154,7 +155,36 @@ impl Api {
             next_turn: Mutex::new(Instant::now()),
             paused: AtomicBool::new(false),
             is_dry_run: false,
+            impersonates: false,
         }
+    }
+
+    pub fn for_context(context: &str, access: Arc<Access>) -> Self {
+        Self::new(Arc::new(Cluster { name: context.into(), context: context.into(), ..Cluster::default() }), access)
+    }
+
+    /// Another client for the same member, for requests that name the user to act as.
+    pub fn impersonator(&self) -> Self {
+        Self { impersonates: true, ..Self::new(self.cluster.clone(), self.access.clone()) }
+    }
+
+    /// Sends somebody else's request as it is, and returns whatever the server answers.
+    pub async fn forward(&self, request: http::Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
+        let send = async || {
+            let response = self.client().await?.send(request.clone().map(Body::from)).await;
+            response.map_err(|error| ApiError::from_transport(&error))
+        };
+        let answer = match send().await {
+            Ok(refusal) if refusal.status() == 401 => {
+                self.reconnect().await;
+                send().await
+            }
+            other => other,
+        };
+        if answer.is_err() {
+            self.reconnect().await;
+        }
+        answer
     }
 
     /// Has the server check every write, and store none.
@@ -174,7 +204,7 @@ impl Api {
                 Ok(client.clone())
             }
             _ => {
-                let built = connect(&self.cluster, &self.access)
+                let built = connect(&self.cluster, &self.access, self.impersonates)
                     .await
                     .map_err(|error| ApiError::unanswered(format!("{error:#}")))?;
                 Ok(slot.insert(built).0.clone())

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,6 +11,7 @@ use kube::config::{AuthInfo, ExecConfig, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
+use super::cluster_api::ClusterApi;
 use crate::api::allow_list::AllowList;
 use crate::api::cluster::{Cluster, SecretRef};
 use crate::api::json::text;
@@ -28,6 +30,7 @@ pub struct Access {
     /// The context of the cluster that holds those Secrets, when Flotilla does not run inside it.
     pub host_context: Option<String>,
     pub allowed: AllowList,
+    pub cluster_api: Option<Arc<ClusterApi>>,
     pub request_timeout: Duration,
     pub concurrency: usize,
     pub requests_per_second: Option<u32>,
@@ -42,6 +45,7 @@ impl Default for Access {
             secret_namespace: None,
             host_context: None,
             allowed: AllowList::default(),
+            cluster_api: None,
             request_timeout: Duration::from_secs(30),
             concurrency: 8,
             requests_per_second: None,
@@ -50,13 +54,19 @@ impl Default for Access {
 }
 
 /// Reads the kubeconfig anew each time, which is how rotated credentials are picked up. Also says when they expire.
-pub async fn connect(cluster: &Cluster, access: &Access) -> Result<(Client, Option<Timestamp>)> {
+pub async fn connect(cluster: &Cluster, access: &Access, impersonates: bool) -> Result<(Client, Option<Timestamp>)> {
     let kubeconfig = read_kubeconfig(access)?;
     let has_context = kubeconfig.contexts.iter().any(|context| context.name == cluster.context);
     let is_allowed = access.contexts.is_empty() || access.contexts.contains(&cluster.context);
-    let config = match &cluster.spec.secret_ref {
+    let mut config = match &cluster.spec.secret_ref {
+        _ if let Some(namespace) = &cluster.discovered_in => {
+            let source =
+                access.cluster_api.as_ref().context("it comes from Cluster API; give --cluster-api-context")?;
+            let made = serde_json::from_value(source.kubeconfig(namespace, &cluster.name).await?);
+            from_context(made.ok().context("its kubeconfig is not valid")?, "member").await?
+        }
         _ if has_context && is_allowed => from_context(kubeconfig, &cluster.context).await?,
-        Some(secret) => from_secret(cluster, secret, kubeconfig, access).await?,
+        Some(secret) => from_secret(cluster, secret, access).await?,
         None if has_context => bail!("the context `{}` is not among those that --allow-context lists", cluster.context),
         None => {
             let near = closest(&cluster.context, kubeconfig.contexts.iter().map(|context| context.name.as_str()));
@@ -67,6 +77,16 @@ pub async fn connect(cluster: &Cluster, access: &Access) -> Result<(Client, Opti
             )
         }
     };
+    if impersonates {
+        // The kubeconfig's own `as-groups` would be added to every caller's.
+        let auth = &mut config.auth_info;
+        (auth.impersonate, auth.impersonate_uid, auth.impersonate_groups, auth.impersonate_user_extra) =
+            Default::default();
+        if let Some(secret) = &cluster.spec.impersonator_secret_ref {
+            let token = token_in(&read_secret(secret, access).await?, secret)?;
+            config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+        }
+    }
     build(config, access).await
 }
 
@@ -97,27 +117,41 @@ async fn from_context(kubeconfig: Kubeconfig, context: &str) -> Result<Config> {
     Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| anyhow!("context `{context}`: {error}"))
 }
 
-async fn from_secret(cluster: &Cluster, secret: &SecretRef, kubeconfig: Kubeconfig, access: &Access) -> Result<Config> {
-    let SecretRef { namespace, name } = secret;
+/// From the cluster that Flotilla runs in, if the operator allows its namespace.
+pub async fn read_secret(SecretRef { namespace, name }: &SecretRef, access: &Access) -> Result<Value> {
     ensure!(
         access.secret_namespace.as_ref() == Some(namespace),
         "secretRef names `{namespace}`, which --secret-namespace does not"
     );
     let host = match &access.host_context {
-        Some(context) => from_context(kubeconfig, context).await?,
+        Some(context) => from_context(read_kubeconfig(access)?, context).await?,
         None => Config::incluster()
             .map_err(|_| anyhow!("secretRef needs Flotilla to run in a cluster, or --host-context"))?,
     };
     let request = http::Request::get(format!("/api/v1/namespaces/{namespace}/secrets/{name}")).body(Vec::new())?;
-    let found = build(host, access).await?.0.request_text(request).await.map_err(|error| match error {
+    let client = build(host, access).await?.0;
+    let found = tokio::time::timeout(access.request_timeout, client.request_text(request)).await;
+    let found = found.ok().with_context(|| format!("cannot read Secret {namespace}/{name} in time"))?;
+    let found = found.map_err(|error| match error {
         kube::Error::Api(status) => anyhow!("cannot read Secret {namespace}/{name}: {}", status.message),
         other => anyhow!("cannot read Secret {namespace}/{name}: {other}"),
     })?;
-    let found: Value = serde_json::from_str(&found)?;
-    let token =
-        BASE64_STANDARD.decode(text(&found["data"]["token"])).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    let token =
-        token.filter(|token| !token.is_empty()).with_context(|| format!("Secret {namespace}/{name} has no `token`"))?;
+    Ok(serde_json::from_str(&found)?)
+}
+
+/// One value of a Secret, if it is text and not empty.
+pub fn secret_text(secret: &Value, key: &str) -> Option<String> {
+    let value = String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][key])).ok()?).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn token_in(found: &Value, SecretRef { namespace, name }: &SecretRef) -> Result<String> {
+    secret_text(found, "token").with_context(|| format!("Secret {namespace}/{name} has no `token`"))
+}
+
+async fn from_secret(cluster: &Cluster, secret: &SecretRef, access: &Access) -> Result<Config> {
+    let found = read_secret(secret, access).await?;
+    let token = token_in(&found, secret)?;
     let (spec, authority) = (&cluster.spec, found["data"]["caBundle"].as_str().filter(|bundle| !bundle.is_empty()));
     let endpoint: url::Url = spec.api_endpoint.parse().context("secretRef needs spec.apiEndpoint")?;
     // Otherwise a commit could have the token sent to a server of its author's choosing.
@@ -138,7 +172,7 @@ async fn from_secret(cluster: &Cluster, secret: &SecretRef, kubeconfig: Kubeconf
             "insecure-skip-tls-verify": spec.insecure_skip_tls_verification,
             "proxy-url": proxy,
         }}],
-        "users": [{"name": "member", "user": {"token": token.trim()}}],
+        "users": [{"name": "member", "user": {"token": token}}],
         "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
     });
     from_context(serde_json::from_value(made)?, "member").await

@@ -27,6 +27,10 @@ fn is_ours(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" && text(&entry["subresource"]).is_empty()
 }
 
+pub fn is_applied_by_us(object: &Value) -> bool {
+    our_fields(object).is_some()
+}
+
 pub fn our_fields(object: &Value) -> Option<&Value> {
     managers(object).iter().find(|entry| is_ours(entry)).map(|entry| &entry["fieldsV1"])
 }

@@ -4,16 +4,19 @@ mod api;
 mod apply;
 pub mod capacity;
 pub mod catalogue;
+pub mod cluster_api;
 mod connect;
 mod discovery;
 pub mod enrol;
 mod fields;
+mod hub;
 mod object;
 mod observer;
 mod probe;
 mod queue;
 pub mod records;
 mod rehearse;
+pub mod relay;
 mod remove;
 mod task;
 mod verdict;
@@ -27,10 +30,12 @@ use tokio::sync::{Notify, mpsc, watch as channel};
 
 pub use api::{Api, ApiError, Call, encode};
 pub use apply::for_the_wire;
-pub use connect::{Access, context_names};
+pub use connect::{Access, context_names, read_secret, secret_text};
 pub use discovery::collection_path;
+pub use fields::is_applied_by_us;
+pub use hub::HubAccess;
 pub use rehearse::rehearse;
-pub use watch::{Change, follow, follow_as, list};
+pub use watch::{Change, follow, follow_as, list, version_of};
 
 use crate::api::cluster::{Apis, Capacity, Cluster};
 use crate::api::digest::Digest;
@@ -175,11 +180,13 @@ impl Member {
                 == (&cluster.context, &new.secret_ref, &new.api_endpoint)
             && (&old.proxy_url, old.insecure_skip_tls_verification)
                 == (&new.proxy_url, new.insecure_skip_tls_verification)
+            && (&self.cluster.discovered_in, &old.impersonator_secret_ref)
+                == (&cluster.discovered_in, &new.impersonator_secret_ref)
             && old.resource_models == new.resource_models
     }
 }
 
 /// 250 ms, doubling up to `longest`.
-fn backoff(attempts: u32, longest: Duration) -> Duration {
+pub fn backoff(attempts: u32, longest: Duration) -> Duration {
     (Duration::from_millis(125) * (1 << attempts.clamp(1, 16))).min(longest)
 }

@@ -205,6 +205,7 @@ pub fn contenders<'a>(
 fn entry<'a>(inputs: &Inputs, index: &Index<'a, PropagationSpec>, template: &'a Arc<Template>) -> Entry<'a> {
     let mut contenders = contenders(index, template);
     contenders.retain(|(_, specificity)| template.part.is_none() || *specificity == Specificity::Name);
+    contenders.retain(|_| template.derived_from().is_none());
     let release = template.part.as_ref().filter(|_| contenders.is_empty()).map(|part| &part.release);
     let inherits = release.is_some();
     contenders.extend(release.into_iter().flat_map(|release| self::contenders(index, &release.template)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::claim::{Entry, State};
 use super::fleet::Fleet;
-use super::{Inputs, parts};
+use super::{Inputs, parts, services};
 use crate::api::binding::Target;
 use crate::api::identity::Identity;
 use crate::api::json::label;
@@ -24,6 +24,11 @@ pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry]) {
     let mut required: Vec<Option<BTreeSet<String>>> = vec![None; entries.len()];
     let mut links: Vec<_> =
         parts::links(entries).into_iter().map(|(leader, follower)| (leader, follower, true)).collect();
+    links.extend(services::links(entries).into_iter().map(|(owner, service)| (owner, service, true)));
+    for (service, clusters) in services::shared(inputs, fleet, entries) {
+        required[service] = Some(clusters);
+        entries[service].note(|| "A MultiClusterService sends it to its providers and consumers.".into());
+    }
     for index in 0..entries.len() {
         let pulls = entries[index].policy.is_some_and(|policy| policy.spec.propagates_dependencies());
         links.extend(needs(inputs, entries, index).into_iter().map(|needed| (index, needed, pulls)));
@@ -43,7 +48,11 @@ pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry]) {
             dependency.preserve |= dependency.policy.is_none() && dependant.preserve;
             let (name, why) = (
                 dependant.key.clone(),
-                if dependency.follows { "is a workload of its release" } else { "refers to it" },
+                match dependency.template.derived_from() {
+                    Some(_) => "it is derived from",
+                    None if dependency.follows => "is a workload of its release",
+                    None => "refers to it",
+                },
             );
             dependency.note(|| format!("It goes wherever {name} does, which {why}."));
         }

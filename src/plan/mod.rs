@@ -20,6 +20,7 @@ mod releases;
 mod render;
 mod rollout;
 pub mod schedule;
+mod services;
 #[cfg(test)]
 mod tests;
 
@@ -33,6 +34,9 @@ pub use overrides::FieldChange;
 pub use releases::expand;
 pub use render::Manifest;
 pub use rollout::RolloutPlan;
+pub use services::Imports;
+#[cfg(test)]
+pub use services::Route;
 
 use crate::api::binding::{Binding, Health};
 use crate::api::identity::{BindingKey, Identity};
@@ -114,6 +118,7 @@ pub struct ClusterPlan {
     pub leaving: Vec<Identity>,
     /// Steps that have begun and will end by themselves, such as a running hook.
     pub underway: usize,
+    pub imports: Imports,
 }
 
 /// Everything that one member is to do.
@@ -210,6 +215,7 @@ pub fn plan(inputs: &Inputs, memo: &mut Memo) -> Plan {
     hooks::sequence(inputs, &entries, &mut plan);
     order::await_prerequisites(inputs, &entries, &mut plan);
     rollout::advance(inputs, rollouts, &mut entries, &mut plan);
+    services::route(inputs, &fleet, &entries, &mut plan);
     plan.number_notes(inputs.observed);
     entries.into_iter().for_each(|entry| entry.finish(&mut plan));
     parts::finish(inputs, &mut plan);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::api::binding::{Binding, Health};
-use crate::api::cluster::{Apis, ClusterStatus};
+use crate::api::cluster::{Apis, Cluster, ClusterStatus};
 use crate::api::digest::Digest;
 use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::json::annotation;
@@ -17,7 +17,7 @@ use crate::api::taint::Taint;
 use crate::api::time::Timestamp;
 use crate::load::{Desired, Scopes};
 
-/// `clusters`, `bindings` and `decisions` are what the status store holds. The rest exists only while members are connected.
+/// `clusters`, `bindings`, `decisions` and `joined` are what the status store holds. The rest exists only while members are connected.
 #[derive(Clone, Default)]
 pub struct Observed {
     pub clusters: BTreeMap<String, ObservedCluster>,
@@ -28,6 +28,8 @@ pub struct Observed {
     /// The earlier revisions that the last plan asked for. `None` for one that cannot be had.
     pub editions: BTreeMap<Edition, Option<Arc<Desired>>>,
     pub decisions: Decisions,
+    /// The members that Cluster API discovery found.
+    pub joined: Vec<Arc<Cluster>>,
 }
 
 impl Observed {

@@ -17,14 +17,15 @@ use crate::api::release::ReleaseSpec;
 use crate::api::variables::{self, Variables};
 use crate::load::config::deserialize;
 use crate::load::helm::{Charts, ClusterRender, Part, Progress, Release, Render, RenderRequest, Rendition};
+use crate::load::services::with_derived;
 use crate::load::{Desired, OverridePolicy, Policy, Scopes, Template, scope_defined_by};
 
 const HINT: &str = "what it has deployed stays as it is, and nothing that it might replace is pruned";
 
-/// `written` with each release's objects among its templates. Online, a cluster's version must be known first.
+/// `written` with each release's objects and each derived Service among its templates. Online, a cluster's version must be known first.
 pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, online: bool) -> Arc<Desired> {
     if written.releases.is_empty() {
-        return written.clone();
+        return with_derived(written.clone());
     }
     let expander = Expander {
         written,
@@ -54,7 +55,7 @@ pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, 
         desired.templates.push(Arc::new(template));
     }
     desired.templates.sort_by(|a, b| (&a.identity, &a.variant).cmp(&(&b.identity, &b.variant)));
-    Arc::new(desired)
+    with_derived(Arc::new(desired))
 }
 
 fn renders(rendition: &Rendition) -> impl Iterator<Item = &Arc<Render>> {

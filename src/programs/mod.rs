@@ -2,6 +2,7 @@
 
 mod download;
 mod run;
+mod secret;
 mod tool;
 
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use run::{Limits, die_with_parent, finish, output};
+pub use secret::Secret;
 pub use tool::{Fault, Tool};
 
 /// The program on `PATH`, else a pinned build that is downloaded once into the cache.

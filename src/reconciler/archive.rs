@@ -83,7 +83,7 @@ impl Archive {
         for edition in &self.wanted {
             let loaded = self.replies.borrow().loaded.get(&edition.commit).cloned();
             if let Some(loaded) = loaded.filter(|_| !self.written.contains_key(&edition.commit)) {
-                match loaded.and_then(|loaded| loaded.assemble(&observed.scopes()).ok()) {
+                match loaded.and_then(|loaded| loaded.assemble(observed).ok()) {
                     Some(desired) => drop(self.written.insert(edition.commit.clone(), Arc::new(desired))),
                     None => drop(observed.editions.insert(edition.clone(), None)),
                 }

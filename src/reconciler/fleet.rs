@@ -19,8 +19,10 @@ use crate::api::time::{self, Timestamp};
 use crate::interpret::{Executor, Interpreter};
 use crate::load::Desired;
 use crate::load::helm::Workshop;
+use crate::member::cluster_api::admit;
 use crate::member::{Deed, Directions, Member};
 use crate::plan::{self, Inputs, Memo, Observed, Options, Plan, readiness};
+use crate::services::{Part, Sharing};
 use crate::status::{self, FORMAT_VERSION, Gathered, Status, Summary};
 
 /// More than the members can do between two rounds.
@@ -47,6 +49,7 @@ pub struct Fleet {
     executor: Executor,
     reported: Arc<Notify>,
     deeds: (mpsc::Sender<Deed>, mpsc::Receiver<Deed>),
+    sharing: Sharing,
 }
 
 type Evictions = BTreeMap<String, Vec<(String, Vec<String>)>>;
@@ -92,6 +95,7 @@ impl Fleet {
             desired: Arc::default(),
             is_stale: true,
             rendered: workshop.progress(),
+            sharing: Sharing::start(reported.clone()),
             archive: Archive::start(settings.clone(), reported.clone()),
             workshop,
             options,
@@ -221,20 +225,59 @@ impl Fleet {
         let awaiting = self.links.values().any(|link| link.awaited_until().is_some());
         self.is_stale |= apis_changed || awaiting != self.observed.awaiting;
         self.observed.awaiting = awaiting;
-        if apis_changed {
-            let scopes = self.observed.scopes();
-            if let Some(Ok(desired)) = (!self.written.agrees_with(&scopes)).then(|| self.loaded.assemble(&scopes)) {
-                self.written = Arc::new(desired);
-            }
+        if apis_changed && !self.written.agrees_with(&self.observed.scopes()) {
+            self.assemble_again();
         }
         flips.into_iter().min()
     }
 
+    fn assemble_again(&mut self) {
+        if let Ok(desired) = self.loaded.assemble(&self.observed) {
+            (self.written, self.is_stale) = (Arc::new(desired), true);
+        }
+    }
+
+    /// Takes in what Cluster API lists, and returns what is wrong there.
+    fn admit_discovered(&mut self) -> Vec<Problem> {
+        let Some(source) = &self.settings.access.cluster_api else { return Vec::new() };
+        let (joined, problems) = admit(&source.listings().borrow(), &self.observed.joined);
+        if joined != self.observed.joined {
+            for (these, those, verb) in
+                [(&joined, &self.observed.joined, "joins"), (&self.observed.joined, &joined, "leaves")]
+            {
+                let others = these.iter().filter(|one| those.iter().all(|other| other.name != one.name));
+                others.for_each(|cluster| tracing::info!(cluster = cluster.name, "{verb}, as Cluster API says"));
+            }
+            self.observed.joined = joined;
+            self.assemble_again();
+        }
+        problems
+    }
+
+    /// Returns what keeps endpoints from being copied.
+    fn share_services(&self, plan: &Plan) -> Vec<Problem> {
+        let part = |(name, link): (&String, &Link)| {
+            let (api, imports) = (link.member.api.clone(), plan.clusters[name].imports.clone());
+            let (is_answering, is_paused) =
+                (link.report.live.answering, link.report.paused.is_some() || !link.report.live.has_notes);
+            (name.clone(), Part { api, imports, is_answering, is_paused })
+        };
+        self.sharing.direct(self.links.iter().map(part).collect());
+        let problem = |(cluster, cause)| {
+            Problem::error(&Default::default(), format!("cluster {cluster}: {cause}"), "it will be tried again")
+        };
+        self.sharing.troubles().into_iter().map(problem).collect()
+    }
+
     pub fn round(&mut self) -> Round {
         let now = time::now();
+        let undiscovered = self.admit_discovered();
         self.match_members();
         let flips_at = self.observe(now);
         self.expand_releases();
+        if let Some(search) = &self.settings.search {
+            search.follow(&self.desired, |name| self.links.get(name).map(|link| (&link.member.api, &*link.report)));
+        }
         let inputs = Inputs {
             desired: &self.desired,
             observed: &self.observed,
@@ -266,7 +309,14 @@ impl Fleet {
         self.observed.bindings = std::mem::take(&mut gathered.bindings);
         self.observed.clusters =
             plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();
-        let mut problems = [&self.desired.problems[..], &plan.problems, &gathered.problems].concat();
+        let mut problems = [
+            &self.desired.problems[..],
+            &plan.problems,
+            &gathered.problems,
+            &undiscovered,
+            &self.share_services(&plan),
+        ]
+        .concat();
         problems.sort();
         let is_informed = !self.observed.awaiting;
         let is_worked_out = is_informed && !plan.pending && !gathered.pending;
@@ -317,7 +367,11 @@ impl Fleet {
             planning,
             deeds,
             has_source_trouble: false,
-            is_settled: is_worked_out && is_stable && self.archive.is_idle() && links().all(Link::is_settled),
+            is_settled: is_worked_out
+                && is_stable
+                && self.archive.is_idle()
+                && self.sharing.is_settled()
+                && links().all(Link::is_settled),
             is_waiting: gathered.waiting > 0 || is_rolling,
             may_yet_recover: links().any(Link::may_yet_recover),
             outstanding,

@@ -33,8 +33,10 @@ use crate::api::problem::{Location, Problem, printable};
 use crate::interpret::Executor;
 use crate::load::LoadSettings;
 use crate::load::helm::{ChartAccess, Workshop};
-use crate::member::Access;
+use crate::member::cluster_api::admit;
+use crate::member::{Access, Background};
 use crate::plan::{Brake, Observed};
+use crate::search::Search;
 use crate::source::{Revision, SourceOptions};
 use crate::status::forge::Forge;
 use crate::status::{Store, Summary};
@@ -60,6 +62,8 @@ pub struct Settings {
     /// Where `run` sets commit statuses.
     pub forge: Option<Forge>,
     pub notify: NotifySettings,
+    /// `sync` has none.
+    pub search: Option<Search>,
 }
 
 pub struct Reconciler {
@@ -77,6 +81,7 @@ pub struct Reconciler {
     source_trouble: Option<Problem>,
     /// Planning takes at most about a third of a core.
     next_round: Instant,
+    _discovery: Option<Background>,
 }
 
 impl Reconciler {
@@ -95,10 +100,16 @@ impl Reconciler {
                 stored.summary,
             ))
         };
-        let (store, stored, revisions, summary) = spawn_blocking(open).await??;
+        let reported = Arc::new(Notify::new());
+        let discovery = settings.access.cluster_api.clone().map(|source| source.follow(reported.clone()));
+        let (store, mut stored, revisions, summary) = spawn_blocking(open).await??;
+        stored.joined = match &settings.access.cluster_api {
+            Some(source) => admit(&*source.listings().wait_for(Option::is_some).await?, &stored.joined).0,
+            None => Vec::new(),
+        };
         let executor = Executor::new(settings.access.allowed.clone());
         let (interpreted, publisher) = (executor.progress(), Publisher::start(store));
-        let (reported, fleet, refusal, source_trouble) = Default::default();
+        let (fleet, refusal, source_trouble) = Default::default();
         let (next_round, workshop) = (Instant::now(), Workshop::new(settings.charts.clone()));
         Ok((
             Self {
@@ -114,6 +125,7 @@ impl Reconciler {
                 refusal,
                 source_trouble,
                 next_round,
+                _discovery: discovery,
             },
             revisions,
             summary,
@@ -132,14 +144,16 @@ impl Reconciler {
             News::Revision(loaded) => (loaded, false),
         };
         let revision = loaded.revision.clone();
-        let desired =
-            match loaded.assemble_to_deploy(&self.fleet.as_ref().map_or(&self.stored, Fleet::observed).scopes()) {
-                Ok(desired) => desired,
-                Err(problems) => {
-                    self.refusal = self.refusal.take().filter(|_| is_fallback).or(Some((revision, problems)));
-                    return None;
-                }
-            };
+        let desired = match loaded.assemble_to_deploy(
+            self.fleet.as_ref().map_or(&self.stored, Fleet::observed),
+            self.settings.access.cluster_api.is_some(),
+        ) {
+            Ok(desired) => desired,
+            Err(problems) => {
+                self.refusal = self.refusal.take().filter(|_| is_fallback).or(Some((revision, problems)));
+                return None;
+            }
+        };
         let subject =
             revision.commit.as_ref().map(|commit| format!(": {}", printable(&commit.summary))).unwrap_or_default();
         tracing::info!("{} {}{subject}", if is_fallback { "staying on" } else { "deploying" }, revision.shown());
@@ -227,8 +241,9 @@ pub async fn sync(
     let mut stop = std::pin::pin!(stop);
     let begin = async {
         let (mut reconciler, mut revisions, _) = Reconciler::start(Arc::new(settings)).await?;
-        let branch = reconciler.settings.status_branch.clone();
-        let (news, mut revisions) = spawn_blocking(move || (fetch(&mut revisions, &branch, false), revisions)).await?;
+        let settings = reconciler.settings.clone();
+        let (news, mut revisions) =
+            spawn_blocking(move || (fetch(&mut revisions, &settings, false), revisions)).await?;
         if let Some(revision) = news.into_iter().filter_map(|news| reconciler.hear(news)).last() {
             revisions.pin(&revision)?;
         }

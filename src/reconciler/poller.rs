@@ -24,17 +24,20 @@ pub enum News {
 }
 
 /// Fetches once. `has_force` says whether some revision is in force already.
-pub fn fetch(revisions: &mut Revisions, status_branch: &str, has_force: bool) -> Vec<News> {
+pub fn fetch(revisions: &mut Revisions, settings: &Settings, has_force: bool) -> Vec<News> {
     let next = revisions.next().and_then(|next| {
         ensure!(
-            next.as_ref().is_none_or(|next| next.revision.branch != status_branch),
+            next.as_ref().is_none_or(|next| next.revision.branch != settings.status_branch),
             "the status branch cannot be the deployed branch"
         );
         Ok(next)
     });
     let mut news = vec![News::Trouble(next.as_ref().err().map(|error| format!("{error:#}")))];
     let next = next.ok().flatten();
-    let is_usable = has_force || next.as_ref().is_some_and(|next| next.assemble_to_deploy(&Default::default()).is_ok());
+    let is_usable = has_force
+        || next.as_ref().is_some_and(|next| {
+            next.assemble_to_deploy(&Default::default(), settings.access.cluster_api.is_some()).is_ok()
+        });
     news.extend(next.map(News::Revision));
     news.extend((!is_usable).then(|| revisions.last_good()).flatten().map(News::Fallback));
     news
@@ -46,20 +49,20 @@ type InForce = (bool, Option<Revision>);
 /// Fetches at each interval, and at once when a local source changes or `touched` is notified.
 pub fn poll(
     mut revisions: Revisions,
-    settings: &Settings,
+    settings: &Arc<Settings>,
     interval: Duration,
     touched: Arc<Notify>,
 ) -> (mpsc::Receiver<Vec<News>>, watch::Sender<InForce>, Background) {
     let ((sender, inbox), (in_force, mut answers)) = (mpsc::channel(1), watch::channel::<InForce>((false, None)));
-    let branch = settings.status_branch.clone();
+    let settings = settings.clone();
     let (toucher, is_folder) = (touched.clone(), matches!(settings.source.address, Address::Folder(_)));
     let watch = revisions.source.watch(move || toucher.notify_one());
     let watch = watch.inspect_err(|error| tracing::warn!("cannot watch the source, so it is only polled: {error:#}"));
     let poller = Background::spawn(async move {
         let _watch = watch;
         loop {
-            let (branch, has_force) = (branch.clone(), answers.borrow().0);
-            let fetched = spawn_blocking(move || (fetch(&mut revisions, &branch, has_force), revisions)).await;
+            let (settings, has_force) = (settings.clone(), answers.borrow().0);
+            let fetched = spawn_blocking(move || (fetch(&mut revisions, &settings, has_force), revisions)).await;
             let (news, returned) = fetched.expect("fetching does not panic");
             revisions = returned;
             if sender.send(news).await.is_err() || answers.changed().await.is_err() {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::api::digest::Digest;
 use crate::api::problem::Problem;
 use crate::interpret;
-use crate::load::{Contents, Desired, LoadSettings, Loader, Scopes};
+use crate::load::{Contents, Desired, LoadSettings, Loader};
+use crate::plan::Observed;
 use crate::programs::write_private;
 use crate::source::{CommitId, Revision, Source, SourceOptions};
 
@@ -38,7 +39,8 @@ impl Loaded {
     }
 
     /// With no Cluster, a revision would end all drift repair and erase every binding, so it is not put in force.
-    pub fn assemble_to_deploy(&self, scopes: &Scopes) -> Result<Desired, Vec<Problem>> {
+    /// Discovery may find some later, so with it none is needed.
+    pub fn assemble_to_deploy(&self, observed: &Observed, discovers: bool) -> Result<Desired, Vec<Problem>> {
         let no_cluster = || {
             vec![Problem::error(
                 &Default::default(),
@@ -46,11 +48,13 @@ impl Loaded {
                 "check --path and --branch, or add one",
             )]
         };
-        Some(self.assemble(scopes)?).filter(|desired| !desired.clusters.is_empty()).ok_or_else(no_cluster)
+        Some(self.assemble(observed)?)
+            .filter(|desired| discovers || !desired.clusters.is_empty())
+            .ok_or_else(no_cluster)
     }
 
-    pub fn assemble(&self, scopes: &Scopes) -> Result<Desired, Vec<Problem>> {
-        let desired = Desired::assemble(&self.contents, scopes);
+    pub fn assemble(&self, observed: &Observed) -> Result<Desired, Vec<Problem>> {
+        let desired = Desired::assemble(&self.contents.joined_by(&observed.joined), &observed.scopes());
         match desired.as_ref().map(interpret::check) {
             Ok(problems) if !problems.is_empty() => Err(problems),
             _ => desired,

@@ -13,7 +13,6 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::api::cluster::Cluster;
 use crate::member::{Access, Api, Background};
 use crate::programs::{create_private_folder, find_or_download, write_private};
 use process::{Launcher, Process};
@@ -22,6 +21,8 @@ pub use crate::programs::locate;
 
 /// Generous, for three control planes that start at once on two busy cores.
 const START_DEADLINE: Duration = Duration::from_secs(180);
+/// Where pods look for the API server.
+pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 #[derive(Clone)]
@@ -117,6 +118,23 @@ impl Sandbox {
         if self.members[position].running.is_some() { Ok(()) } else { self.bring_up(&[position]).await }
     }
 
+    /// A member with simulated nodes has them already. One with none needs them for a real kubelet.
+    pub fn start_controllers(&mut self, name: &str) -> Result<()> {
+        let common = format!(
+            "--kubeconfig={name}.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
+        );
+        // Simulated nodes send no heartbeats.
+        let managing = format!(
+            "{common} --root-ca-file=ca.crt --service-account-private-key-file=accounts.key \
+                 --node-monitor-grace-period=8760h --flex-volume-plugin-dir=volume-plugins"
+        );
+        let controllers =
+            [self.launch(name, "kube-controller-manager", &managing)?, self.launch(name, "kube-scheduler", &common)?];
+        let position = self.position(name)?;
+        self.members[position].running.as_mut().context("the member is stopped")?.0.extend(controllers);
+        Ok(())
+    }
+
     fn position(&self, name: &str) -> Result<usize> {
         self.members
             .iter()
@@ -153,11 +171,7 @@ impl Sandbox {
     }
 
     fn api(&self, name: &str) -> Arc<Api> {
-        let cluster = Cluster { name: name.into(), context: name.into(), ..Cluster::default() };
-        Arc::new(Api::new(
-            Arc::new(cluster),
-            Arc::new(Access { kubeconfig: Some(self.kubeconfig()), ..Access::default() }),
-        ))
+        Arc::new(Api::for_context(name, Arc::new(Access { kubeconfig: Some(self.kubeconfig()), ..Access::default() })))
     }
 
     async fn bring_up(&mut self, positions: &[usize]) -> Result<()> {
@@ -184,20 +198,8 @@ impl Sandbox {
                 continue;
             }
             nodes::register(&api, nodes).await?;
-            let common = format!(
-                "--kubeconfig={name}.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
-            );
-            // Simulated nodes send no heartbeats.
-            let managing = format!(
-                "{common} --root-ca-file=ca.crt --service-account-private-key-file=accounts.key \
-                 --node-monitor-grace-period=8760h --flex-volume-plugin-dir=volume-plugins"
-            );
-            let controllers = [
-                self.launch(&name, "kube-controller-manager", &managing)?,
-                self.launch(&name, "kube-scheduler", &common)?,
-            ];
-            if let Some((processes, kubelet)) = &mut self.members[position].running {
-                processes.extend(controllers);
+            self.start_controllers(&name)?;
+            if let Some((_, kubelet)) = &mut self.members[position].running {
                 *kubelet = Some(Background::spawn(nodes::run_pods(api)));
             }
         }

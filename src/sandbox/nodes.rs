@@ -1,6 +1,8 @@
 //! Simulated nodes: they offer capacity, and report the pods bound to them as running.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -58,6 +60,12 @@ pub async fn run_pods(api: Arc<Api>) {
     calls.filter_map(std::future::ready).for_each_concurrent(8, |call| async { drop(api.json(call).await) }).await;
 }
 
+/// From the range that is set aside for tests, and distinct over all members. Nothing answers there.
+fn next_address() -> Ipv4Addr {
+    static GIVEN: AtomicU32 = AtomicU32::new(1);
+    Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + GIVEN.fetch_add(1, Ordering::Relaxed) % (1 << 17))
+}
+
 /// What a kubelet would report next.
 fn next_step(pod: &Value) -> Option<Call> {
     let (metadata, containers) = (&pod["metadata"], items(&pod["spec"]["containers"]));
@@ -85,6 +93,7 @@ fn next_step(pod: &Value) -> Option<Call> {
     let status = json!({
         "phase": phase,
         "startTime": now,
+        "podIP": next_address(),
         "conditions": [condition("PodScheduled", true), condition("ContainersReady", is_ready), condition("Ready", is_ready)],
         "containerStatuses": containers.iter().map(container).collect::<Vec<_>>(),
     });

@@ -14,7 +14,7 @@ pub fn create(folder: &Path) -> Result<String> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "flotilla-sandbox-ca");
-    let leaf = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+    let leaf = CertificateParams::new(["127.0.0.1", "localhost", super::SERVICE_ADDRESS].map(String::from))?;
     let token = Digest::of_bytes(KeyPair::generate()?.serialize_pem()).to_string();
     let files = [
         ("ca.crt", authority.self_signed(&authority_key)?.pem()),

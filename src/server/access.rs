@@ -35,6 +35,22 @@ pub enum Role {
 pub struct Caller {
     pub name: String,
     pub role: Role,
+    /// Who it is to members, through the proxy. Unlike `name`, nobody can choose it for themselves.
+    #[serde(skip)]
+    pub user: String,
+    #[serde(skip)]
+    pub groups: Vec<String>,
+}
+
+impl Caller {
+    fn new(name: &str, role: Role) -> Self {
+        Self { name: name.into(), role, user: name.into(), groups: Vec::new() }
+    }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 /// From the variables, and from a file of lines `ROLE NAME TOKEN`.
@@ -47,7 +63,10 @@ pub struct Tokens {
 impl Tokens {
     pub fn new(file: Option<PathBuf>) -> Result<Self> {
         let set = VARIABLES.iter().filter_map(|(role, name, variable)| {
-            Some((Caller { name: format!("the {name} token"), role: *role }, Secret::choose(None, variable)?))
+            Some((
+                Caller { user: format!("{name}-token"), ..Caller::new(&format!("the {name} token"), *role) },
+                Secret::choose(None, variable)?,
+            ))
         });
         let tokens = Self { file, variables: set.collect() };
         tokens.read().map(|_| tokens)
@@ -82,7 +101,7 @@ impl Tokens {
                 ["operator", name, token] => (Role::Operator, name, token),
                 _ => bail!("{place}: write `viewer NAME TOKEN` or `operator NAME TOKEN`"),
             };
-            add(&format!("the token at {place}"), token, Caller { name: name.into(), role })?;
+            add(&format!("the token at {place}"), token, Caller::new(name, role))?;
         }
         Ok(all)
     }
@@ -117,10 +136,9 @@ pub fn random_text() -> Result<String> {
 impl Server {
     pub(super) fn identify(&self, headers: &HeaderMap) -> Option<Caller> {
         if !self.settings.has_login() {
-            return Some(Caller { name: "a local user".into(), role: Role::Operator });
-        } else if let Some(given) = header(headers, "authorization") {
-            let (_, token) = given.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-            return self.settings.tokens.owner(Digest::of_bytes(token.trim()));
+            return Some(Caller::new("a local user", Role::Operator));
+        } else if headers.contains_key("authorization") {
+            return self.settings.tokens.owner(Digest::of_bytes(bearer(headers)?));
         }
         let sessions = self.sessions.all();
         let session = sessions

@@ -99,8 +99,8 @@ async fn greet(stream: TcpStream, tls: Option<(PathBuf, PathBuf)>, router: Route
     converse(timeout(GREETING_DEADLINE, acceptor.accept(stream)).await??, router).await
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> Result<()> {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) -> Result<()> {
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(GREETING_DEADLINE).max_buf_size(HEAD_LIMIT);
-    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await?)
+    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades().await?)
 }

@@ -8,13 +8,14 @@ mod guard;
 mod index;
 mod listener;
 mod oidc;
+mod proxy;
 mod reading;
 mod refusal;
 mod routes;
+mod search;
 mod webhook;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -24,8 +25,10 @@ use url::Url;
 pub use access::Tokens;
 pub use listener::Listener;
 pub use oidc::{Grant, Provider};
+pub use proxy::Proxy;
 
 use crate::member::Background;
+use crate::programs::Secret;
 use crate::reconciler::Hub;
 use index::Index;
 use refusal::Refusal;
@@ -40,31 +43,9 @@ pub struct ServerSettings {
     pub tokens: Tokens,
     pub oidc: Option<Provider>,
     pub webhook_secret: Option<Secret>,
+    pub proxy: Option<Proxy>,
     /// For each caller, in a second.
     pub request_rate: u32,
-}
-
-/// Read at each use, so that rotation needs no restart.
-pub enum Secret {
-    File(PathBuf),
-    Variable(&'static str),
-}
-
-impl Secret {
-    pub fn choose(file: Option<PathBuf>, variable: &'static str) -> Option<Self> {
-        file.map(Self::File)
-            .or(std::env::var_os(variable).filter(|value| !value.is_empty()).map(|_| Self::Variable(variable)))
-    }
-
-    pub fn read(&self) -> Result<String> {
-        let (text, name) = match self {
-            Self::File(path) => (std::fs::read_to_string(path).ok(), path.display().to_string()),
-            Self::Variable(name) => (std::env::var(name).ok(), name.to_string()),
-        };
-        text.map(|text| text.trim().to_owned())
-            .filter(|text| !text.is_empty())
-            .with_context(|| format!("{name} is empty, or cannot be read"))
-    }
 }
 
 impl ServerSettings {
@@ -84,6 +65,7 @@ struct Server {
     index: Mutex<Option<Arc<Index>>>,
     /// A drill plans the whole fleet, so one runs at a time.
     drills: Arc<Semaphore>,
+    searches: Arc<Semaphore>,
 }
 
 /// Serves until the task is dropped.
@@ -99,6 +81,7 @@ pub fn serve(listener: Listener, settings: ServerSettings, hub: Arc<Hub>) -> Bac
         limiter,
         index,
         drills: Arc::new(Semaphore::new(1)),
+        searches: Arc::new(Semaphore::new(2)),
     };
     Background::spawn(listener.serve(routes::router(Arc::new(server))))
 }

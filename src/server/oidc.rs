@@ -1,7 +1,7 @@
 //! Logging in with OpenID Connect: the code flow, with PKCE.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use axum::extract::{Query, State};
@@ -25,6 +25,7 @@ use crate::member::encode;
 
 const LOGIN_LIFETIME: Duration = Duration::from_secs(600);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+const KEY_LIFETIME: Duration = Duration::from_secs(60);
 const REPLY_LIMIT: usize = 1 << 20;
 
 pub struct Provider {
@@ -34,6 +35,8 @@ pub struct Provider {
     pub scopes: String,
     pub viewers: Vec<Grant>,
     pub operators: Vec<Grant>,
+    /// When they were last asked for, with the issuer's name and its keys.
+    pub keys: tokio::sync::Mutex<Option<(Instant, String, Value)>>,
 }
 
 /// A claim and the value that it must have or list. `None` is anyone.
@@ -160,7 +163,28 @@ impl Provider {
         let role = roles.into_iter().find(|(_, grants)| grants.iter().any(|grant| grant.covers(claims)));
         let name = printable(&clipped(name, 100));
         let (role, _) = role.with_context(|| format!("{name} has no role; see --oidc-viewer and --oidc-operator"))?;
-        Ok(Caller { name, role })
+        let email = claims["email"].as_str().filter(|_| claims["email_verified"] == true);
+        let user = email.map_or_else(|| format!("oidc:sub:{}", text(&claims["sub"])), |email| format!("oidc:{email}"));
+        let groups = items(&claims["groups"]).iter().filter_map(Value::as_str).map(Into::into).collect();
+        Ok(Caller { name, role, user, groups })
+    }
+
+    /// The owner of an ID token, as kubectl's login plugins send one.
+    pub(super) async fn bearer(&self, token: &str) -> Option<Caller> {
+        jsonwebtoken::decode_header(token).ok()?;
+        let mut known = self.keys.lock().await;
+        if known.as_ref().is_none_or(|(asked, ..)| asked.elapsed() > KEY_LIFETIME) {
+            let fetch = async {
+                let discovery = self.discover().await?;
+                let keys = json_of(client()?.get(endpoint(&discovery, "jwks_uri")?)).await?;
+                anyhow::Ok((text(&discovery["issuer"]).to_owned(), keys))
+            };
+            let fetched = fetch.await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
+            let (issuer, keys) = fetched.or(known.take().map(|(_, issuer, keys)| (issuer, keys))).unwrap_or_default();
+            *known = Some((Instant::now(), issuer, keys));
+        }
+        let (_, issuer, keys) = known.as_ref()?;
+        self.caller(&self.verify(token, keys, issuer).ok()?).ok()
     }
 }
 

@@ -67,18 +67,27 @@ impl Filter {
             && self.finds(&[&item.title, &item.app, &item.template.file])
     }
 
-    /// Only the page's own rows are built.
     fn page<A, T>(&self, all: impl Iterator<Item = A>, build: impl FnMut(A) -> T) -> Result<Page<T>, Refusal> {
-        let limit = Some(self.limit.unwrap_or(PAGE_SIZE)).filter(|limit| (1..=PAGE_LIMIT).contains(limit));
-        let limit = limit.ok_or(Refusal::invalid(format!("limit must be from 1 to {PAGE_LIMIT}")))?;
-        let (all, offset) = (Vec::from_iter(all), self.offset.unwrap_or(0));
-        let (total, end) = (all.len(), offset.saturating_add(limit));
-        Ok(Page {
-            items: all.into_iter().skip(offset).take(limit).map(build).collect(),
-            total,
-            next: (end < total).then_some(end),
-        })
+        paged(all, self.limit, self.offset, build)
     }
+}
+
+/// Only the page's own rows are built.
+pub fn paged<A, T>(
+    all: impl Iterator<Item = A>,
+    limit: Option<usize>,
+    offset: Option<usize>,
+    build: impl FnMut(A) -> T,
+) -> Result<Page<T>, Refusal> {
+    let limit = Some(limit.unwrap_or(PAGE_SIZE)).filter(|limit| (1..=PAGE_LIMIT).contains(limit));
+    let limit = limit.ok_or(Refusal::invalid(format!("limit must be from 1 to {PAGE_LIMIT}")))?;
+    let (all, offset) = (Vec::from_iter(all), offset.unwrap_or(0));
+    let (total, end) = (all.len(), offset.saturating_add(limit));
+    Ok(Page {
+        items: all.into_iter().skip(offset).take(limit).map(build).collect(),
+        total,
+        next: (end < total).then_some(end),
+    })
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -51,3 +51,22 @@ impl IntoResponse for Refusal {
         (self.code, advice, Json(self)).into_response()
     }
 }
+
+/// A refusal as a Kubernetes Status, whose message kubectl prints.
+pub struct ForKubectl(Refusal);
+
+impl<T: Into<Refusal>> From<T> for ForKubectl {
+    fn from(refusal: T) -> Self {
+        Self(refusal.into())
+    }
+}
+
+impl IntoResponse for ForKubectl {
+    fn into_response(self) -> Response {
+        let Refusal { code, error } = self.0;
+        let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+        let status = serde_json::json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "metadata": {},
+            "code": code.as_u16(), "reason": reason, "message": error});
+        (code, Json(status)).into_response()
+    }
+}

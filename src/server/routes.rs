@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, any, get, post};
 use axum::{Extension, Json, Router};
 use futures::{Stream, StreamExt};
 use schemars::generate::SchemaSettings;
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::access::{self, Access, Caller, Role};
-use super::{Refusal, Server, actions, assets, copies, guard, oidc, reading, webhook};
+use super::{Refusal, Server, actions, assets, copies, guard, oidc, proxy, reading, search, webhook};
 use crate::api::json::{entries, items};
 
 const BODY_LIMIT: usize = 64 << 10;
@@ -48,12 +48,20 @@ struct Routes {
 pub fn router(server: Arc<Server>) -> Router {
     let (router, document) = build();
     let document = Arc::new(document);
+    let for_viewers = |handler: MethodRouter<_>| {
+        handler.route_layer(from_fn(|request, next| authorise(Some(Role::Viewer), request, next)))
+    };
     router
         .route("/api/v1/openapi.json", get(async move || Json(document)))
         .route("/auth/token", post(access::log_in))
         .route("/auth/logout", post(access::log_out))
         .route("/auth/login", get(oidc::begin))
         .route("/auth/callback", get(oidc::finish))
+        .route(&format!("{}{{cluster}}/proxy", proxy::ROOT), any(proxy::forward))
+        .route(&format!("{}{{cluster}}/proxy/", proxy::ROOT), any(proxy::forward))
+        .route(&format!("{}{{cluster}}/proxy/{{*path}}", proxy::ROOT), any(proxy::forward))
+        .route("/apis/search.karmada.io/v1alpha1/resourceregistries", for_viewers(get(search::registries)))
+        .route("/apis/search.karmada.io/v1alpha1/search/cache/{*path}", for_viewers(get(search::cache)))
         .fallback(assets::serve)
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .layer(from_fn_with_state(server.clone(), guard::guard))
@@ -82,6 +90,7 @@ fn build() -> (Router<Arc<Server>>, Value) {
     routes.read("rollouts", viewer, "The rollouts, by stage", reading::rollouts);
     routes.read("prunes", viewer, "The deletions that the prune brake holds", reading::prunes);
     routes.read("drill", viewer, "What losing a cluster, zone, region or provider would do", reading::drill);
+    routes.read("search", viewer, "The cached objects that match, those named so first", search::search);
     routes.act("sync", "Fetch the repository now", actions::sync);
     routes.act("rollouts/promote", "Open the next manual stage, or lift a halt", actions::promote);
     routes.act("rollouts/abort", "Return a rollout's clusters to their last good version", actions::abort);

@@ -77,7 +77,9 @@ impl Status {
 
     pub fn observed(&self) -> Observed {
         let clusters = self.clusters.iter().map(|(name, (_, observed))| (name.clone(), observed.clone())).collect();
-        Observed { clusters, bindings: self.bindings.clone(), ..Observed::default() }
+        let joined =
+            self.clusters.values().map(|(cluster, _)| cluster).filter(|cluster| cluster.discovered_in.is_some());
+        Observed { clusters, bindings: self.bindings.clone(), joined: joined.cloned().collect(), ..Observed::default() }
     }
 
     /// A word or two for the whole fleet.

@@ -10,7 +10,8 @@ use crate::api::binding::{self, Binding};
 use crate::api::cluster::{self, Cluster, ClusterSpec, ClusterStatus};
 use crate::api::digest::Digest;
 use crate::api::identity::BindingKey;
-use crate::api::json::{string_map, text};
+use crate::api::json::{annotation, string_map, text};
+use crate::api::marks::DISCOVERED_IN;
 use crate::api::problem::{Findings, Location, Problem};
 use crate::api::taint::Taint;
 use crate::api::{is_default, kinds, names};
@@ -63,7 +64,8 @@ pub fn cluster_object(cluster: &Cluster, observed: &ObservedCluster) -> Object<C
         zones: cluster.spec.zones().into(),
         taints: observed.taints.clone(),
     };
-    let metadata = json!({"name": cluster.name, "labels": cluster.labels});
+    let mut metadata = json!({"name": cluster.name, "labels": cluster.labels});
+    cluster.discovered_in.iter().for_each(|namespace| metadata["annotations"] = json!({DISCOVERED_IN: namespace}));
     Object {
         api_version: cluster::API_VERSION,
         kind: "Cluster",
@@ -147,6 +149,11 @@ impl Status {
                     name: text(&metadata["name"]).into(),
                     labels: string_map(&metadata["labels"]),
                     spec,
+                    discovered_in: annotation(&manifest.object, DISCOVERED_IN)
+                        .filter(|namespace| {
+                            names::is_dns_label(namespace) && names::is_cluster_name(text(&metadata["name"]))
+                        })
+                        .map(Into::into),
                     ..Default::default()
                 };
                 self.clusters.insert(cluster.name.clone(), (Arc::new(cluster), ObservedCluster { taints, status }));

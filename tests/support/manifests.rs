@@ -132,6 +132,7 @@ pub fn is_namespaced(kind: &str) -> bool {
         "APIService",
         "StorageClass",
         "Fleet",
+        "ResourceRegistry",
         "ConstraintTemplate",
         "RequiredLabel",
     ];
@@ -176,4 +177,24 @@ pub fn release(name: &str, spec: &str) -> Value {
 /// A rollout policy that selects the kinds of `objects`.
 pub fn rollout_policy(name: &str, objects: &[Value], spec: &str) -> Value {
     with(policy(name, objects, spec), "apiVersion: flotilla.dev/v1alpha1, kind: RolloutPolicy")
+}
+
+/// Defines a namespaced kind with any fields, in one version.
+pub fn loose_crd(api_version: &str, kind: &str) -> Value {
+    let ((group, version), plural) = (api_version.split_once('/').unwrap(), kind.to_lowercase() + "s");
+    let mut crd = with(
+        widget_crd(group, ""),
+        &format!("metadata: {{name: {plural}.{group}}}, spec: {{names: {{plural: {plural}, kind: {kind}}}}}"),
+    );
+    crd["spec"]["versions"] = json!([with(crd["spec"]["versions"][0].clone(), &format!("name: {version}"))]);
+    crd
+}
+
+pub fn service(name: &str) -> Value {
+    object(
+        "v1",
+        "Service",
+        name,
+        &format!("spec: {{selector: {{app: {name}}}, ports: [{{name: web, port: 80, targetPort: 8080}}]}}"),
+    )
 }

@@ -3,6 +3,8 @@ pub mod clusters;
 pub mod gitea;
 pub mod http;
 pub mod manifests;
+pub mod node;
+pub mod opensearch;
 pub mod proxy;
 pub mod repo;
 pub mod site;

@@ -73,6 +73,30 @@ impl Repo {
         self.set_env("SSL_CERT_FILE", self.path("ca.crt"));
     }
 
+    /// Has `run` serve HTTPS, which kubectl needs to send a token, and has clients trust it.
+    pub fn give_certificate(&mut self) {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        fs::write(self.path("hub.crt"), made.cert.pem()).unwrap();
+        fs::write(self.path("hub.key"), made.signing_key.serialize_pem()).unwrap();
+        for (name, file) in [("TLS_CERT", "hub.crt"), ("TLS_KEY", "hub.key"), ("HUB_CA_FILE", "hub.crt")] {
+            self.set_env(&format!("FLOTILLA_{name}"), self.path(file));
+        }
+    }
+
+    /// kubectl's flags for one member, through the proxy of the Flotilla at `url`.
+    pub fn through_proxy(&self, url: &str, cluster: &str, token: &str) -> String {
+        let server = format!("{url}/apis/cluster.karmada.io/v1alpha1/clusters/{cluster}/proxy");
+        format!(
+            "--kubeconfig=/dev/null --server={server} --certificate-authority={} --token={token}",
+            self.path("hub.crt").display()
+        )
+    }
+
+    /// `words` are split at spaces.
+    pub fn kubectl(&self, words: &str) -> Run {
+        self.attempt("kubectl", &words.split(' ').collect::<Vec<_>>(), "")
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", &*PATH).env("HOME", self.path("home"));
@@ -132,7 +156,20 @@ impl Repo {
     }
 
     pub fn flotilla(&self, arguments: &[&str]) -> Run {
-        let output = self.command(env!("CARGO_BIN_EXE_flotilla")).args(arguments).output().unwrap();
+        self.attempt(env!("CARGO_BIN_EXE_flotilla"), arguments, "")
+    }
+
+    pub fn attempt(&self, program: &str, arguments: &[&str], input: &str) -> Run {
+        let mut command = self.command(program);
+        let mut child = command
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Run { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
@@ -142,16 +179,15 @@ impl Repo {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Daemon {
-        let path = self.path("daemon.log");
+        self.start(env!("CARGO_BIN_EXE_flotilla"), arguments, "daemon.log")
+    }
+
+    /// Programs that run side by side each need a `log` of their own.
+    pub fn start(&self, program: &str, arguments: &[&str], log: &str) -> Daemon {
+        let path = self.path(log);
         let log = fs::File::options().create(true).append(true).open(&path).unwrap();
         let start = log.metadata().unwrap().len() as usize;
-        let child = self
-            .command(env!("CARGO_BIN_EXE_flotilla"))
-            .args(arguments)
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap();
+        let child = self.command(program).args(arguments).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         Daemon { child, path, start }
     }
 
@@ -212,9 +248,17 @@ impl Daemon {
         super::Site::new(self.log().split(LEAD).nth(1).unwrap().split_whitespace().next().unwrap())
     }
 
-    pub fn stop(mut self, signal: i32) -> Option<i32> {
+    pub fn signal(&self, signal: i32) {
         // SAFETY: the child is ours and not reaped yet.
         unsafe { libc::kill(self.child.id() as i32, signal) };
+    }
+
+    pub fn stop(self, signal: i32) -> Option<i32> {
+        self.signal(signal);
+        self.ends()
+    }
+
+    pub fn ends(mut self) -> Option<i32> {
         eventually("it stops", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
@@ -223,7 +267,11 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- flotilla's log:\n{}", String::from_utf8_lossy(&fs::read(&self.path).unwrap_or_default()));
+            eprintln!(
+                "--- {}:\n{}",
+                self.path.display(),
+                String::from_utf8_lossy(&fs::read(&self.path).unwrap_or_default())
+            );
         }
         let _ = self.child.kill();
         let _ = self.child.wait();

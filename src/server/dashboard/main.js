@@ -8,6 +8,7 @@ import { drillPage } from "./pages/drill.js";
 import { fleetPage } from "./pages/fleet.js";
 import { historyPage } from "./pages/history.js";
 import { rolloutsPage } from "./pages/rollouts.js";
+import { searchPage } from "./pages/search.js";
 import * as ui from "./parts.js";
 import { current, here, link } from "./route.js";
 import { changes, refresh, request, sweep, use } from "./store.js";
@@ -16,6 +17,7 @@ import { changes, refresh, request, sweep, use } from "./store.js";
 const PAGES = new Map([
   ["", ["Fleet", fleetPage]],
   ["clusters", ["Clusters", (/** @type {string} */ name) => (name ? clusterPage(name) : clustersPage())]],
+  ["search", ["Search", searchPage]],
   ["rollouts", ["Rollouts", rolloutsPage]],
   ["history", ["History", historyPage]],
   ["what-if", ["What if", drillPage]],

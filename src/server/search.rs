@@ -1,0 +1,198 @@
+//! The routes that answer from the search cache, with no request to a member.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::HeaderValue;
+use axum::http::header::{CONTENT_TYPE, WARNING};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::reading::{Page, paged};
+use super::refusal::ForKubectl;
+use super::routes::Call;
+use super::{Refusal, Server};
+use crate::api::json::map_at;
+use crate::api::registry;
+use crate::api::selector::LabelSelector;
+use crate::search::{Hit, Item, Query, Source, find};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Question {
+    /// Words, and fields such as `kind:Pod image:nginx cluster:eu-*`.
+    #[serde(default)]
+    q: String,
+    /// Also give each object whole.
+    #[serde(default)]
+    objects: bool,
+    /// 100 by default, and at most 1,000.
+    limit: Option<usize>,
+    offset: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Findings {
+    #[serde(flatten)]
+    page: Page<Found>,
+    /// Why objects may be missing or out of date.
+    warnings: Vec<String>,
+    /// The kinds that are cached. With none, the repository has no ResourceRegistry that matches a cluster.
+    kinds: std::collections::BTreeSet<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Found {
+    cluster: String,
+    api_version: String,
+    kind: String,
+    namespace: Box<str>,
+    name: Box<str>,
+    status: Box<str>,
+    /// What an Event says.
+    message: Box<str>,
+    images: Box<[Box<str>]>,
+    created: Box<str>,
+    /// Its member is lost, and this is how it last was.
+    stale: bool,
+    /// Null unless it was asked for.
+    object: Value,
+}
+
+impl Server {
+    /// A search reads the whole cache, so few run at once.
+    async fn search<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&crate::search::Search) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (turn, settings) = (self.searches.clone().acquire_owned().await, self.hub.settings.clone());
+        let done = tokio::task::spawn_blocking(move || (settings.search.as_ref().map(work), drop(turn)).0);
+        Ok(done.await.ok().flatten().context("the search failed")?)
+    }
+}
+
+pub async fn search(Call { server, input, .. }: Call<Question>) -> Result<Findings, Refusal> {
+    let query: Query = input.q.parse().map_err(Refusal::invalid)?;
+    let found = move |Hit { shelf, item, is_stale }: Hit| Found {
+        cluster: shelf.source.cluster.clone(),
+        api_version: shelf.source.selector.api_version.clone(),
+        kind: shelf.source.selector.kind.clone(),
+        namespace: item.namespace.clone(),
+        name: item.name.clone(),
+        status: item.status.clone(),
+        message: item.message.clone(),
+        images: item.images.clone(),
+        created: item.created.clone(),
+        stale: is_stale,
+        object: if input.objects { item.object() } else { Value::Null },
+    };
+    let answer = server.search(move |search| {
+        let shelves = search.shelves();
+        let (hits, gaps) = find(&shelves, |source, item| query.admits(source, item));
+        let (named, others): (Vec<_>, Vec<_>) = hits.into_iter().partition(|hit| query.names(&hit.item));
+        Ok(Findings {
+            page: paged(named.into_iter().chain(others), input.limit, input.offset, found)?,
+            warnings: [gaps, search.troubles()].concat(),
+            kinds: shelves.iter().map(|shelf| shelf.source.selector.kind.clone()).collect(),
+        })
+    });
+    answer.await?
+}
+
+pub async fn registries(State(server): State<Arc<Server>>) -> Json<Value> {
+    let view = server.hub.view();
+    let all = view.snapshot.iter().flat_map(|snapshot| &snapshot.desired.registries).map(|one| {
+        json!({"apiVersion": registry::API_VERSION, "kind": "ResourceRegistry", "metadata": {"name": one.identity.name}, "spec": one.spec})
+    });
+    Json(
+        json!({"apiVersion": registry::API_VERSION, "kind": "ResourceRegistryList", "metadata": {}, "items": all.collect::<Vec<_>>()}),
+    )
+}
+
+/// The apiVersion, namespace, plural and name in a Kubernetes path. The namespace and the name may be empty.
+fn read_path(path: &str) -> Option<[String; 4]> {
+    let steps: Vec<_> = path.trim_end_matches('/').split('/').collect();
+    let (api_version, rest) = match &steps[..] {
+        ["api", version, rest @ ..] => (version.to_string(), rest),
+        ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+        _ => return None,
+    };
+    let [namespace, plural, name] = match *rest {
+        ["namespaces", namespace, plural, name] => [namespace, plural, name],
+        ["namespaces", namespace, plural] => [namespace, plural, ""],
+        [plural, name] => ["", plural, name],
+        [plural] => ["", plural, ""],
+        _ => return None,
+    };
+    Some([api_version, namespace.into(), plural.into(), name.into()])
+}
+
+/// As in Karmada the answer is always a list, since one name can be on many clusters.
+pub async fn cache(
+    State(server): State<Arc<Server>>,
+    Path(path): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ForKubectl> {
+    let [api_version, namespace, plural, name] = read_path(&path).ok_or(Refusal::missing("such path in the cache"))?;
+    let mut labels = LabelSelector::default();
+    for (key, value) in url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+        match (&*key, &*value) {
+            ("labelSelector", selector) => labels = selector.parse().map_err(Refusal::invalid)?,
+            ("fieldSelector" | "watch", "" | "false") => {}
+            ("fieldSelector" | "watch", _) => return Err(Refusal::invalid(format!("the cache has no {key}")).into()),
+            _ => {}
+        }
+    }
+    let view = server.hub.view();
+    let served = view.status.clusters.values().flat_map(|(_, observed)| &observed.status.apis.api_enablements);
+    let resource = served
+        .filter(|api| api.group_version == api_version)
+        .flat_map(|api| &api.resources)
+        .find(|one| one.name == plural);
+    let kind = resource.ok_or(Refusal::missing(format!("member that serves {plural} in {api_version}")))?.kind.clone();
+    let head = format!(
+        r#"{{"apiVersion":{},"kind":{},"metadata":{{}},"items":["#,
+        json!(api_version),
+        json!(format!("{kind}List"))
+    );
+    let (hits, warnings) = server
+        .search(move |search| {
+            let admits = |source: &Source, item: Option<&Item>| {
+                let is_wanted = |item: &Item| {
+                    ["", &*item.namespace].contains(&&*namespace)
+                        && ["", &*item.name].contains(&&*name)
+                        && labels.matches(|key| item.label(key))
+                };
+                (&source.selector.api_version, &source.selector.kind) == (&api_version, &kind)
+                    && item.is_none_or(is_wanted)
+            };
+            let shelves = search.shelves();
+            let (hits, mut warnings) = find(&shelves, admits);
+            if !shelves.iter().any(|shelf| admits(&shelf.source, None)) {
+                warnings.push(format!("no ResourceRegistry selects {api_version} {kind}"));
+            }
+            (hits, warnings)
+        })
+        .await?;
+    let items = hits.into_iter().enumerate().map(|(index, hit)| {
+        let mut object = hit.item.object();
+        let annotations = map_at(&mut object, &["metadata", "annotations"]);
+        annotations.insert("resource.karmada.io/cached-from-cluster".into(), hit.shelf.source.cluster.as_str().into());
+        annotations.extend(hit.is_stale.then(|| ("flotilla.dev/stale".into(), "true".into())));
+        format!("{}{object}", if index > 0 { "," } else { "" })
+    });
+    let pieces = std::iter::once(head).chain(items).chain(["]}".into()]).map(Ok::<_, std::convert::Infallible>);
+    let mut response =
+        ([(CONTENT_TYPE, "application/json")], Body::from_stream(futures::stream::iter(pieces))).into_response();
+    for warning in
+        warnings.iter().take(20).filter_map(|warning| HeaderValue::try_from(format!("299 - {}", json!(warning))).ok())
+    {
+        response.headers_mut().append(WARNING, warning);
+    }
+    Ok(response)
+}

@@ -1,0 +1,60 @@
+//! Logs and exec against a real kubelet and real containers.
+
+use crate::serving::{OPERATOR, VIEWER, give_tokens};
+use crate::support::node::{SHELL_IMAGE, with_real_node};
+use crate::support::*;
+
+pub fn talker(name: &str, replicas: u32) -> Value {
+    let mut talker =
+        with(deployment(name, replicas, SHELL_IMAGE), "spec: {template: {spec: {terminationGracePeriodSeconds: 0}}}");
+    let script = "echo started $HOSTNAME; touch /said; exec tail -f /said";
+    talker["spec"]["template"]["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
+    talker
+}
+
+/// Makes every operator an administrator, through the proxy.
+pub fn trust_operators() -> Value {
+    let rules =
+        "roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: Group, name: 'flotilla:operators'}]";
+    object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "operators", rules)
+}
+
+#[test]
+#[ignore = "heavy: needs root, containerd and runc; run with --ignored"]
+fn logs_and_exec_reach_real_containers_directly_and_through_the_proxy() {
+    with_real_node(&[], |node| {
+        let (repo, web) = (&mut node.repo, talker("web", 2));
+        repo.write_objects("all.json", &[cluster("real"), named_policy(&web, "placement: {}"), web]);
+        repo.push("Deploy");
+        repo.sync(&["--wait"]).exits(0);
+        let printed = repo.flotilla(&["logs", "deploy/web"]).exits(0).stdout;
+        let pods: Vec<_> = printed.lines().map(|line| line.rsplit(' ').next().unwrap()).collect();
+        assert!(
+            pods.len() == 2 && pods.iter().all(|pod| printed.contains(&format!("[real/{pod}/app] started {pod}\n"))),
+            "{printed}"
+        );
+
+        let (program, following) = (env!("CARGO_BIN_EXE_flotilla"), repo.spawn(&["logs", "deploy/web", "-f"]));
+        repo.attempt(program, &["exec", "-i", pods[0], "--", "sh", "-c", "cat >>/said; exit 7"], "typed in\n").exits(7);
+        following.waits_to_say(&format!("[real/{}/app] typed in", pods[0]));
+        let on_terminal = format!("{program} exec -it deploy/web -- tty");
+        assert!(repo.attempt("script", &["-qec", &on_terminal, "/dev/null"], "").exits(0).stdout.contains("/dev/pts/"));
+
+        give_tokens(repo);
+        repo.give_certificate();
+        node.member.create("someone", &trust_operators());
+        let daemon = repo.start(program, &["run", &repo.address, "--listen=127.0.0.1:0", "--cluster-proxy"], "hub.log");
+        daemon.waits_to_say("Synced");
+        let [operator, viewer] = [OPERATOR, VIEWER].map(|token| repo.through_proxy(&daemon.site().url, "real", token));
+        assert!(repo.kubectl(&format!("{operator} logs {}", pods[0])).exits(0).stdout.contains("typed in"));
+        for over_websockets in ["true", "false"] {
+            repo.set_env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", over_websockets);
+            let words =
+                [operator.split(' ').collect(), vec!["exec", "-i", pods[1], "--", "sh", "-c", "tr a-z A-Z; exit 3"]]
+                    .concat();
+            assert_eq!(repo.attempt("kubectl", &words, "hush").exits(3).stdout, "HUSH");
+        }
+        repo.kubectl(&format!("{viewer} exec {} -- true", pods[1])).exits(1).says("Forbidden");
+        assert!(daemon.log().contains("/exec: 101") && !daemon.log().contains("a-z"));
+    });
+}

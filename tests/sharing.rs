@@ -1,0 +1,143 @@
+//! Services that are shared between members, with the real EndpointSlice controller.
+
+use crate::support::*;
+
+const MULTICLUSTER: &str = "multicluster.x-k8s.io/v1alpha1";
+
+fn slices(member: &Member, service: &str) -> Vec<Value> {
+    let all = member.list(&object("discovery.k8s.io/v1", "EndpointSlice", "", "")).into_iter();
+    let labels = |slice: &Value| slice["metadata"]["labels"].clone();
+    all.filter(|slice| {
+        labels(slice)["kubernetes.io/service-name"] == service && labels(slice)["flotilla.dev/provider"].is_string()
+    })
+    .collect()
+}
+
+/// Waits until the ready endpoints that a member imports for a Service come from exactly these clusters.
+#[track_caller]
+fn imports(member: &Member, service: &str, providers: &[&str]) {
+    eventually(&format!("{service} has endpoints from {providers:?}"), || {
+        let ready = |slice: &Value| {
+            let endpoints =
+                slice["endpoints"].as_array().into_iter().flatten().filter(|one| one["conditions"]["ready"] == true);
+            vec![slice["metadata"]["labels"]["flotilla.dev/provider"].clone(); endpoints.count()]
+        };
+        json!(slices(member, service).iter().flat_map(ready).collect::<Vec<_>>()) == json!(providers)
+    });
+}
+
+fn on(objects: &[Value], clusters: &str) -> Vec<Value> {
+    let name = objects[0]["kind"].as_str().unwrap().to_lowercase();
+    [objects, &[policy(&name, objects, &format!("placement: {{clusterAffinity: {{clusterNames: [{clusters}]}}}}"))]]
+        .concat()
+}
+
+#[test]
+fn an_import_follows_scaling_and_readiness_with_no_commit_and_drops_a_failed_cluster() {
+    let (world, kinds) = (World::alone(), ["ServiceExport", "ServiceImport"]);
+    let crds = kinds.map(|kind| loose_crd(MULTICLUSTER, kind));
+    let import = object(
+        MULTICLUSTER,
+        "ServiceImport",
+        "cart",
+        "spec: {type: ClusterSetIP, ports: [{name: web, port: 80, protocol: TCP}]}",
+    );
+    world.write(
+        "apis.json",
+        &[&on(&crds, "member1, member2, member3")[..], &[fleet("failover: {failureThreshold: 2s}")]].concat(),
+    );
+    world.write("export.json", &on(&[service("cart"), object(MULTICLUSTER, kinds[0], "cart", "")], "member1, member2"));
+    world.write("import.json", &on(&[import], "member3"));
+    world.write("app.json", &on(&[deployment("cart", 1, "app:1")], "member1, member2"));
+    world.push("Share");
+    let (daemon, consumer, derived) =
+        (world.run(&["--listen=127.0.0.1:0"]), &world.members[2], service("derived-cart"));
+    imports(consumer, "derived-cart", &["member1", "member2"]);
+    let (made, slice) = (consumer.get(&derived), slices(consumer, "derived-cart").remove(0));
+    assert!(
+        made["spec"]["selector"].is_null() && made["spec"]["ports"][0]["port"] == 80 && !world.members[0].has(&derived)
+    );
+    assert!(
+        slice["metadata"]["name"].as_str().unwrap().starts_with("imported-member1-cart-")
+            && slice["ports"][0]["port"] == 8080
+    );
+
+    world.write("app.json", &on(&[deployment("cart", 2, "app:1")], "member1, member2"));
+    let commit = world.push("Scale");
+    imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
+    eventually("all is published", || {
+        Some(world.status()).is_some_and(|status| status["commit"] == commit && status["healthy"] == true)
+    });
+    pause(3000);
+    let (tip, pod) = (
+        world.status_tip(),
+        object("v1", "Pod", "extra", "metadata: {labels: {app: cart}}, spec: {containers: [{name: a, image: a}]}"),
+    );
+    world.members[0].create("someone", &pod);
+    imports(consumer, "derived-cart", &["member1", "member1", "member1", "member2", "member2"]);
+    world.members[0].patch("kubelet", &pod, "/status", "status: {conditions: [{type: Ready, status: 'False'}]}");
+    imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
+    consumer.delete(&with(slice, "apiVersion: discovery.k8s.io/v1, kind: EndpointSlice"));
+    imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
+    pause(3000);
+    assert_eq!(world.status_tip(), tip);
+
+    world.proxies[1].partition();
+    imports(consumer, "derived-cart", &["member1", "member1"]);
+    world.proxies[1].heal();
+    imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
+    drop(daemon);
+    world.assert_at_rest();
+
+    world.remove("import.json");
+    world.push("Stop importing");
+    world.sync(&[]).exits(0);
+    assert!(slices(consumer, "derived-cart").is_empty() && !consumer.has(&derived));
+    world.members.iter().for_each(|member| crds.iter().for_each(|crd| member.delete(crd)));
+}
+
+#[test]
+fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_cluster() {
+    let (world, karmada) = (World::new(), "networking.karmada.io/v1alpha1");
+    let shared = object(
+        karmada,
+        "MultiClusterService",
+        "cart",
+        "spec: {types: [CrossCluster], providerClusters: [{name: member1}], consumerClusters: [{name: member1}, {name: member3}]}",
+    );
+    let route = "{path: /, pathType: Prefix, backend: {service: {name: cart, port: {number: 80}}}}";
+    let front =
+        object(karmada, "MultiClusterIngress", "front", &format!("spec: {{rules: [{{http: {{paths: [{route}]}}}}]}}"));
+    world.write("front.json", &on(&[front], "member2, member3"));
+    world.flotilla(&["validate"]).exits(1).says("its backend, Service cart, is not in the repository");
+    world.write("shared.json", &[shared]);
+    world.deploy(
+        &[deployment("cart", 1, "app:1"), service("cart")],
+        "placement: {clusterAffinity: {exclude: [member3]}}",
+    );
+    let (_daemon, [first, second, third]) = (world.run(&[]), &world.members);
+    imports(third, "cart", &["member1"]);
+    assert!(third.has(&service("cart")) && slices(first, "cart").is_empty() && slices(second, "cart").is_empty());
+    let ingress = object("networking.k8s.io/v1", "Ingress", "front", "");
+    for (member, address) in [(second, "192.0.2.2"), (third, "192.0.2.3")] {
+        imports(member, "mci-cart", &["member1", "member2"]);
+        assert_eq!(
+            member.get(&ingress)["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"],
+            "mci-cart"
+        );
+        member.patch(
+            "controller",
+            &ingress,
+            "/status",
+            &format!("status: {{loadBalancer: {{ingress: [{{ip: {address}}}]}}}}"),
+        );
+    }
+    let addresses = || world.binding("front")["status"]["resourceStatus"]["loadBalancer"]["ingress"].clone();
+    eventually("the addresses are aggregated", || addresses() == json!([{"ip": "192.0.2.2"}, {"ip": "192.0.2.3"}]));
+    assert!(!first.has(&ingress) && !first.has(&service("mci-cart")));
+
+    world.remove("shared.json");
+    world.push("Stop sharing");
+    eventually("the consumer loses the Service", || slices(third, "cart").is_empty() && !third.has(&service("cart")));
+    assert!(first.has(&service("cart")));
+}

@@ -1,0 +1,78 @@
+//! A real OpenSearch on loopback, which keeps its data and its port across a restart.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use reqwest::Method;
+
+use super::*;
+
+pub struct OpenSearch {
+    pub site: Site,
+    port: u16,
+    folder: tempfile::TempDir,
+    process: Option<Child>,
+}
+
+/// It refuses to run as root.
+fn nobody() -> Option<u32> {
+    // SAFETY: geteuid has no preconditions.
+    (unsafe { libc::geteuid() } == 0).then_some(65534)
+}
+
+fn prefix() -> PathBuf {
+    std::env::var_os("OPENSEARCH_PREFIX").expect("set OPENSEARCH_PREFIX to a conda environment with opensearch").into()
+}
+
+impl OpenSearch {
+    pub fn start() -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let succeeds = |program: &str, arguments: [&Path; 3]| {
+            assert!(Command::new(program).args(arguments).status().unwrap().success())
+        };
+        // It writes into its own folder.
+        succeeds("cp", ["-rL".as_ref(), &prefix().join("libexec/opensearch"), &folder.path().join("home")]);
+        nobody().inspect(|id| succeeds("chown", ["-R".as_ref(), id.to_string().as_ref(), folder.path()]));
+        let mut search = Self { site: Site::new(&format!("http://127.0.0.1:{port}")), port, folder, process: None };
+        search.resume();
+        search
+    }
+
+    pub fn resume(&mut self) {
+        let settings = format!(
+            "-Ediscovery.type=single-node -Enetwork.host=127.0.0.1 -Ehttp.port={} -Etransport.port={} \
+             -Ecluster.routing.allocation.disk.threshold_enabled=false",
+            self.port,
+            free_port()
+        );
+        let mut command = Command::new(self.folder.path().join("home/bin/opensearch"));
+        command.args(settings.split(' ')).current_dir(self.folder.path()).stdout(Stdio::null());
+        command
+            .env("OPENSEARCH_JAVA_HOME", prefix().join("lib/jvm"))
+            .env("OPENSEARCH_JAVA_OPTS", "-Xms256m -Xmx256m -XX:TieredStopAtLevel=1");
+        nobody().map(|id| command.uid(id).gid(id));
+        self.process = Some(command.spawn().unwrap());
+        eventually("OpenSearch listens", || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    pub fn documents(&self, index: &str, query: &str) -> Vec<Value> {
+        self.site.send(Method::POST, &format!("/{index}/_refresh"), "");
+        let reply: Value =
+            serde_json::from_str(&self.site.fetch(&format!("/{index}/_search?size=5000&q={query}")).text).unwrap();
+        reply["hits"]["hits"].as_array().into_iter().flatten().map(|hit| hit["_source"].clone()).collect()
+    }
+}
+
+impl Drop for OpenSearch {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
