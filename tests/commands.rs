@@ -151,7 +151,7 @@ fn init_starts_a_valid_repository_and_overwrites_nothing() {
 #[test]
 fn the_schemas_describe_files_as_they_are_written() {
     let repo = Repo::new();
-    assert_eq!(repo.flotilla(&["schema"]).exits(0).json()["allOf"].as_array().unwrap().len(), 13);
+    assert_eq!(repo.flotilla(&["schema"]).exits(0).json()["allOf"].as_array().unwrap().len(), 16);
     let schema = repo.flotilla(&["schema", "propagationpolicy"]).exits(0).json();
     let term = &schema["definitions"]["AffinityTerm"];
     assert!(term["properties"]["affinityName"].is_object() && term["additionalProperties"] == false, "{term}");
