@@ -35,6 +35,7 @@ enum Step {
     HandDelete,
     RestartMember,
     CrashWithNewKind,
+    KillAgent,
 }
 
 /// For each name, the object and the members that should have it.
@@ -44,6 +45,8 @@ struct Scenario {
     seed: u64,
     random: Rng,
     daemon: Option<Daemon>,
+    /// On odd seeds member3 is in Pull mode: the hub's address, and the agent.
+    pull: Option<(String, Option<Daemon>)>,
     world: World,
     wanted: Wanted,
     /// Copies that some revision has stopped wanting: the only ones that may ever be deleted.
@@ -54,7 +57,8 @@ struct Scenario {
 
 impl Scenario {
     fn new(seed: u64) -> Self {
-        let world = World::within(None);
+        let mut world = World::within(None);
+        let pull = (seed % 2 == 1).then(|| (format!("http://{}", world.pull_member3()), None));
         let stages = MEMBERS.map(|name| json!({"name": name, "clusterAffinity": {"clusterNames": [name]}}));
         let spec = format!(
             "spec: {{resourceSelectors: [{{apiVersion: v1, kind: ConfigMap, name: staged}}], stages: {}}}",
@@ -73,6 +77,7 @@ impl Scenario {
             seed,
             random: Rng::with_seed(seed),
             daemon: None,
+            pull,
             world,
             wanted,
             dropped: BTreeSet::new(),
@@ -140,6 +145,13 @@ impl Scenario {
         self.daemon = Some(self.world.run(&["--request-timeout=5s", "--prune-free=100"]));
     }
 
+    fn restart_agent(&mut self) {
+        if let Some((hub, agent)) = &mut self.pull {
+            *agent = None;
+            *agent = Some(self.world.start_agent(hub));
+        }
+    }
+
     fn heal(&self) {
         self.world.proxies.iter().for_each(proxy::Proxy::heal);
     }
@@ -173,6 +185,7 @@ impl Scenario {
             Step::Errors => proxy
                 .inject(move |_| dice.choice([403, 429, 500, 503]).filter(|_| dice.u8(..3) == 0).map(Fault::Status)),
             Step::Heal => self.heal(),
+            Step::KillAgent => self.restart_agent(),
             Step::HandEdit | Step::HandDelete => {
                 let (_up, Some(target)) = (RESTARTS.read().unwrap(), target) else { return };
                 match step {
@@ -220,6 +233,7 @@ impl Scenario {
         ]
         .concat();
         deck.extend((self.random.u8(..3) == 0).then_some(RestartMember));
+        deck.extend([KillAgent; 2].into_iter().filter(|_| self.pull.is_some()));
         self.random.shuffle(&mut deck);
         self.start();
         for step in deck {
@@ -306,7 +320,10 @@ impl Scenario {
         });
         self.world.assert_no_writes_during(|| pause(3000));
         self.daemon = None;
-        self.world.assert_at_rest();
+        self.world.assert_no_writes_during(|| match self.pull {
+            Some(_) => self.world.run(&[]).waits_to_say(": Synced"),
+            None => drop(self.world.sync(&[]).exits(0)),
+        });
         self.check_safety();
     }
 }
@@ -327,6 +344,12 @@ fn nothing_is_lost_whatever_fails() {
         for scenario in &mut scenarios {
             scenario.commit();
             scenario.world.sync(&[]).exits(1).says("contested");
+            scenario.restart_agent();
+            if scenario.pull.is_some() {
+                // A first deployment is not staged, so it must be over before the stages are watched.
+                let _hub = scenario.world.run(&[]);
+                eventually("the agent has deployed", || scenario.world.members[2].has(&config_map("staged", "")));
+            }
         }
         for phase in [Scenario::suffer, Scenario::recover] {
             scenarios = std::thread::scope(|scope| {

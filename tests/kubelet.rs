@@ -21,7 +21,7 @@ pub fn trust_operators() -> Value {
 
 #[test]
 #[ignore = "heavy: needs root, containerd and runc; run with --ignored"]
-fn logs_and_exec_reach_real_containers_directly_and_through_the_proxy() {
+fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an_agent() {
     with_real_node(&[], |node| {
         let (repo, web) = (&mut node.repo, talker("web", 2));
         repo.write_objects("all.json", &[cluster("real"), named_policy(&web, "placement: {}"), web]);
@@ -56,5 +56,27 @@ fn logs_and_exec_reach_real_containers_directly_and_through_the_proxy() {
         }
         repo.kubectl(&format!("{viewer} exec {} -- true", pods[1])).exits(1).says("Forbidden");
         assert!(daemon.log().contains("/exec: 101") && !daemon.log().contains("a-z"));
+
+        drop(daemon);
+        repo.write_objects(
+            "all.json",
+            &[agent::pull_cluster("real"), named_policy(&talker("web", 2), "placement: {}"), talker("web", 2)],
+        );
+        repo.push("Pull");
+        repo.set_env("FLOTILLA_AGENT_KEY", agent::KEY);
+        std::fs::write(repo.path("nothing"), "{}").unwrap();
+        let daemon =
+            repo.start(program, &["run", &repo.address, "--kubeconfig=../nothing", "--cluster-proxy"], "hub.log");
+        let _agent = repo.agent("real", "real", &daemon.site().url, &repo.agent_token("real"));
+        daemon.waits_to_say("Synced and healthy");
+        repo.set_env("KUBECONFIG", repo.path("nothing"));
+        repo.set_env("FLOTILLA_HUB", daemon.site().url);
+        repo.set_env("FLOTILLA_HUB_TOKEN", OPERATOR);
+        assert!(repo.flotilla(&["logs", "deploy/web"]).exits(0).stdout.contains("typed in"));
+        for over_websockets in ["true", "false"] {
+            repo.set_env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", over_websockets);
+            let words = ["exec", "-i", pods[1], "--", "sh", "-c", "tr a-z A-Z; exit 3"];
+            assert_eq!(repo.attempt(program, &words, "hush").exits(3).stdout, "HUSH");
+        }
     });
 }

@@ -1,5 +1,6 @@
 //! The binary against real API servers and real Git remotes. One test program, so that all tests share a sandbox.
 
+mod agents;
 mod applying;
 mod charts;
 mod cluster_api;
@@ -10,8 +11,10 @@ mod deleting;
 mod demo;
 mod deploying;
 mod drills;
+mod elections;
 mod failover;
 mod fault_suite;
+mod first_day;
 mod forges;
 mod hosting;
 mod inspecting;
@@ -30,4 +33,5 @@ mod searching;
 mod secrets;
 mod serving;
 mod sharing;
+mod status_objects;
 mod support;

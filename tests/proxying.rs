@@ -31,6 +31,7 @@ fn kubectl_works_through_the_proxy_and_the_members_rbac_decides() {
     let mut world = World::new();
     // The test's own proxies would drop the impersonation. A group in the kubeconfig must not rub off on callers.
     let direct = std::fs::read_to_string(SANDBOX.lock().unwrap().kubeconfig()).unwrap();
+    let stripping = std::fs::read(world.path("kubeconfig")).unwrap();
     let mut direct: Value = serde_saphyr::from_str(&direct).unwrap();
     direct["users"][0] = with(direct["users"][0].take(), "user: {as: boss, as-groups: ['system:masters']}");
     std::fs::write(world.path("kubeconfig"), direct.to_string()).unwrap();
@@ -53,6 +54,12 @@ fn kubectl_works_through_the_proxy_and_the_members_rbac_decides() {
         plain.site().with_token(BOB).fetch(&PATH.replace("member1", "absent")).text.contains("no cluster `absent`")
     );
     drop(plain);
+
+    std::fs::write(world.path("stripping"), stripping).unwrap();
+    let stripped = world.run(&["--listen=127.0.0.1:0", &tokens, "--cluster-proxy", "--kubeconfig=../stripping"]);
+    stripped.waits_to_say("Synced");
+    assert!(stripped.site().with_token(BOB).fetch(PATH).text.contains("may drop the Impersonate headers"));
+    drop(stripped);
 
     world.repo.give_certificate();
     let daemon = world.run(&["--listen=127.0.0.1:0", &tokens, "--cluster-proxy"]);

@@ -108,7 +108,7 @@ fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_clus
     let route = "{path: /, pathType: Prefix, backend: {service: {name: cart, port: {number: 80}}}}";
     let front =
         object(karmada, "MultiClusterIngress", "front", &format!("spec: {{rules: [{{http: {{paths: [{route}]}}}}]}}"));
-    world.write("front.json", &on(&[front], "member2, member3"));
+    world.write("front.json", &on(std::slice::from_ref(&front), "member2, member3"));
     world.flotilla(&["validate"]).exits(1).says("its backend, Service cart, is not in the repository");
     world.write("shared.json", &[shared]);
     world.deploy(
@@ -140,4 +140,45 @@ fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_clus
     world.push("Stop sharing");
     eventually("the consumer loses the Service", || slices(third, "cart").is_empty() && !third.has(&service("cart")));
     assert!(first.has(&service("cart")));
+
+    // Neither losing its policy nor losing its backend takes an Ingress's endpoints away.
+    let settles = |commit: String| {
+        eventually("it is published", || world.status()["commit"] == commit);
+        pause(1000);
+        assert!(third.has(&service("mci-cart")) && slices(third, "mci-cart").len() == 2);
+    };
+    world.write("front.json", std::slice::from_ref(&front));
+    world.remove("policy.json");
+    settles(world.push("Remove the policies"));
+    world.write("front.json", &on(&[front], "member2, member3"));
+    settles(world.deploy(&[deployment("cart", 1, "app:1")], "placement: {clusterAffinity: {exclude: [member3]}}"));
+}
+
+#[test]
+fn a_cluster_that_a_rollout_holds_back_keeps_its_old_backend() {
+    let world = World::new();
+    let front = |backend: &str| {
+        let spec = format!("spec: {{defaultBackend: {{service: {{name: {backend}, port: {{number: 80}}}}}}}}");
+        [object("networking.karmada.io/v1alpha1", "MultiClusterIngress", "front", &spec)]
+    };
+    let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [member2]}}, {name: rest, clusterAffinity: {}, manual: true}]";
+    world.write("rollout.json", &[rollout_policy("front", &front(""), stages)]);
+    world.write("front.json", &on(&front("old"), "member2, member3"));
+    world.deploy(&[deployment("old", 1, "app:1"), service("old"), service("new")], ON_MEMBER1);
+    let (daemon, [_, canary, held]) = (world.run(&[]), &world.members);
+    imports(held, "mci-old", &["member1"]);
+    for member in [canary, held] {
+        member.patch(
+            "controller",
+            &object("networking.k8s.io/v1", "Ingress", "front", ""),
+            "/status",
+            "status: {loadBalancer: {ingress: [{ip: 192.0.2.2}]}}",
+        );
+    }
+    daemon.waits_to_say("Synced and healthy");
+    world.write("front.json", &on(&front("new"), "member2, member3"));
+    world.push("Switch");
+    eventually("the canary has switched", || canary.has(&service("mci-new")) && !canary.has(&service("mci-old")));
+    pause(2000);
+    assert!(held.has(&service("mci-old")) && slices(held, "mci-old").len() == 1);
 }

@@ -1,4 +1,4 @@
-# Each Cluster uses the kubeconfig context of its own name. Credentials never go in Git.
+# A Push Cluster uses the kubeconfig context of its own name. Credentials never go in Git.
 apiVersion: cluster.karmada.io/v1alpha1
 kind: Cluster
 metadata:
@@ -25,6 +25,6 @@ metadata:
   name: member3
   labels: {env: prod}
 spec:
-  syncMode: Push
+  syncMode: Pull # An agent inside it connects to Flotilla.
   region: us-east
   zones: [us-east-a]

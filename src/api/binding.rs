@@ -21,7 +21,7 @@ pub struct Binding {
     pub status: BindingStatus,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BindingSpec {
     pub resource: ResourceRef,
@@ -55,6 +55,7 @@ pub struct BindingSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub past_evictions: Vec<Eviction>,
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
     pub descheduled_at: Option<Timestamp>,
     /// Clusters that could not schedule its pods lately, and get none from the descheduler.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -76,7 +77,7 @@ pub struct ResourceRef {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     pub name: String,
@@ -85,13 +86,15 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserved: Option<Reservation>,
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
     pub unhealthy_since: Option<Timestamp>,
 }
 
 /// Replicas that run twice, until their new clusters are healthy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Move {
+    #[schemars(with = "String")]
     pub since: Timestamp,
     /// With the count that each keeps meanwhile.
     pub from: BTreeMap<String, u32>,
@@ -99,14 +102,14 @@ pub struct Move {
 }
 
 /// Replicas that were assigned but do not show in the cluster's published capacity yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reservation {
     pub replicas: u32,
     /// Digest of the capacity that they were assigned against.
     pub capacity: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum EvictionReason {
     ApplicationFailure,
     /// Its replicas went back to a cluster that has recovered.
@@ -118,13 +121,14 @@ pub enum EvictionReason {
     TaintUntolerated,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Eviction {
     pub from_cluster: String,
     pub replicas: u32,
     pub reason: EvictionReason,
     pub purge_mode: PurgeMode,
+    #[schemars(with = "String")]
     pub creation_timestamp: Timestamp,
     #[serde(skip_serializing_if = "is_default")]
     pub preserved_label_state: BTreeMap<String, String>,
@@ -132,7 +136,7 @@ pub struct Eviction {
     pub clusters_before_failover: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BindingStatus {
     #[serde(rename = "schedulerObservingAffinityName", skip_serializing_if = "is_default")]
@@ -155,7 +159,7 @@ pub enum Health {
     Unknown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MemberStatus {
     pub cluster_name: String,

@@ -35,9 +35,17 @@ impl Cluster {
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }
+
+    pub fn is_pull(&self) -> bool {
+        self.spec.sync_mode == Some(SyncMode::Pull)
+    }
+
+    pub fn agents_since(&self) -> Option<Timestamp> {
+        self.annotations.get(super::marks::AGENTS_SINCE)?.parse().ok()
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema, Serialize)]
 pub enum SyncMode {
     Push,
     Pull,
@@ -181,7 +189,9 @@ impl Validate for ClusterSpec {
     fn validate(&self, findings: &mut Findings) {
         match self.sync_mode {
             Some(SyncMode::Push) => {}
-            Some(SyncMode::Pull) => findings.error("spec.syncMode", "Pull mode is not supported yet", "use Push"),
+            Some(SyncMode::Pull) if self.secret_ref.is_some() || self.impersonator_secret_ref.is_some() => findings
+                .error("spec.syncMode", "a Pull cluster's agent has its own credentials", "remove the secretRefs"),
+            Some(SyncMode::Pull) => {}
             None => findings.error("spec", "syncMode is required", "add `syncMode: Push`"),
         }
         if self.id.len() > 128_000 {
@@ -199,7 +209,7 @@ impl Validate for ClusterSpec {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
@@ -209,6 +219,7 @@ pub struct Condition {
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
     pub last_transition_time: Option<Timestamp>,
 }
 
@@ -228,7 +239,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
     #[serde(skip_serializing_if = "is_default")]
@@ -255,7 +266,7 @@ impl ClusterStatus {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Apis {
     #[serde(skip_serializing_if = "is_default")]
@@ -276,14 +287,14 @@ impl Apis {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiEnablement {
     pub group_version: String,
     pub resources: Vec<ApiResource>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ApiResource {
     pub name: String,
@@ -295,7 +306,7 @@ pub struct ApiResource {
 }
 
 /// A CRD's `scale` subresource.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Scale {
     pub spec_replicas_path: String,
@@ -313,7 +324,7 @@ impl Scale {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Capacity {
     #[serde(skip_serializing_if = "is_default")]
@@ -329,14 +340,14 @@ pub struct Capacity {
     pub quotas: Vec<Quota>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSummary {
     pub total_num: u32,
     pub ready_num: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ResourceSummary {
     pub allocatable: Resources,
@@ -346,7 +357,7 @@ pub struct ResourceSummary {
     pub allocatable_modelings: Vec<GradeCount>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GradeCount {
     pub grade: u32,
@@ -354,7 +365,7 @@ pub struct GradeCount {
 }
 
 /// Nodes with the same labels and taints. A cordon shows as the taint that Kubernetes gives it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NodeClass {
     #[serde(skip_serializing_if = "is_default")]
@@ -367,14 +378,14 @@ pub struct NodeClass {
 }
 
 /// `count` nodes that each have `free` unrequested.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FreeNodes {
     pub count: u32,
     pub free: Resources,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Quota {
     pub namespace: String,

@@ -24,6 +24,8 @@ pub const IMPORTED_BY: &str = "flotilla.dev/imported-by";
 pub const DISCOVERED_IN: &str = "flotilla.dev/discovered-in";
 /// Annotation on a Cluster: its kubeconfig context.
 pub const CONTEXT: &str = "flotilla.dev/context";
+/// Annotation on a Pull Cluster: agents whose token was made before this time are refused.
+pub const AGENTS_SINCE: &str = "flotilla.dev/agents-since";
 /// Annotation on an override policy: `all` extends it to init containers and CronJobs.
 pub const CONTAINERS: &str = "flotilla.dev/containers";
 /// Annotation on a template, release or override policy: `true` expands cluster variables.

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::digest::Digest;
@@ -56,7 +57,7 @@ pub fn pointers(object: &Value, cause: Cause) -> Vec<String> {
 }
 
 /// Why a mask has no value.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum Locked {
     #[error("it is encrypted, and Flotilla has no age key")]
     NoKey,
@@ -66,7 +67,7 @@ pub enum Locked {
     Stray,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vault {
     /// Text as it is, and other values as JSON.
     values: BTreeMap<String, Arc<[u8]>>,
@@ -91,6 +92,14 @@ impl Vault {
     pub fn absorb(&mut self, other: &Self) {
         self.values.extend(other.values.clone());
         self.locked = self.locked.take().or(other.locked.clone());
+    }
+
+    /// Only the values that `object` has masks for. The rest may be meant for other clusters.
+    pub fn narrowed_to(&self, object: &Value) -> Self {
+        let texts: Vec<_> = strings(object).into_iter().map(|(_, text)| decoded(text).unwrap_or(text.into())).collect();
+        let masks = texts.iter().flat_map(|text| MASK.find_iter(text));
+        let values = masks.filter_map(|mask| Some((mask.as_str().into(), self.values.get(mask.as_str())?.clone())));
+        Self { values: values.collect(), locked: self.locked.clone() }
     }
 
     /// It stands behind no mask.
@@ -130,11 +139,20 @@ impl Vault {
 
     /// Hides the values wherever a member has echoed them. Very short ones would match anything.
     pub fn conceal(&self, status: &mut Value) {
+        let values = || self.values.values().filter_map(|value| str::from_utf8(value).ok()).filter(|v| v.len() >= 4);
         for field in strings_mut(status) {
-            for value in self.values.values().filter_map(|value| str::from_utf8(value).ok()).filter(|v| v.len() >= 4) {
-                if let Some(text) = field.as_str().filter(|text| text.contains(value)) {
-                    *field = text.replace(value, "(hidden)").into();
-                }
+            // All are found first: hiding a short one would break up a long one that contains it.
+            let text = field.as_str().unwrap_or_default();
+            let mut spans: Vec<_> =
+                values().flat_map(|value| text.match_indices(value)).map(|(at, it)| (at, at + it.len())).collect();
+            spans.sort();
+            let (mut shown, mut done) = (String::new(), 0);
+            for (start, end) in spans {
+                shown.extend(text.get(done..start).map(|before| format!("{before}(hidden)")));
+                done = done.max(end);
+            }
+            if done > 0 {
+                *field = (shown + &text[done..]).into();
             }
         }
     }
@@ -177,6 +195,19 @@ mod tests {
     use serde_json::json;
 
     #[test]
+    fn values_that_overlap_are_hidden_whole_in_any_order() {
+        for masks in [["a", "b", "c"], ["c", "b", "a"]] {
+            let (mut vault, mut status) = (Vault::default(), json!(["at postgres://app:hunter2@db:5432, é", "none"]));
+            masks
+                .iter()
+                .zip(["postgres", "postgres://app:hunter2@db", "db:5432"])
+                .for_each(|(mask, value)| vault.put(mask.to_string(), &value.into()));
+            vault.conceal(&mut status);
+            assert_eq!(status, json!(["at (hidden), é", "none"]));
+        }
+    }
+
+    #[test]
     fn masks_are_filled_whole_inside_text_and_inside_base64() {
         let (mut vault, values) = (Vault::default(), [json!("p\"w"), json!(5432)]);
         let [text, number] = values.each_ref().map(|value| mask(Cause::Sealed, value, Digest::of(value)));
@@ -186,6 +217,8 @@ mod tests {
         vault.put(text, &values[0]);
         assert_eq!(vault.reveal(&mut masked.clone()), Err(Locked::Stray));
         vault.put(number, &values[1]);
+        assert_eq!(vault.narrowed_to(&masked["d"]).values.len(), 1);
+        assert_eq!(vault.narrowed_to(&masked), vault);
         let mut object = masked;
         vault.reveal(&mut object).unwrap();
         assert_eq!(object, json!({"a": ["p\"w"], "b": 5432, "c": "x:p\"w@5432", "d": "cCJ3", "e": "flotilla-"}));

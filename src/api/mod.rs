@@ -29,6 +29,7 @@ pub mod rollout;
 pub mod selector;
 pub mod services;
 pub mod taint;
+pub mod ticket;
 pub mod time;
 pub mod variables;
 pub mod window;

@@ -128,7 +128,7 @@ impl Validate for ReleaseSpec {
 }
 
 /// The chart that a release resolved to.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ChartVersion {
     pub chart: String,

@@ -14,7 +14,7 @@ use crate::api::problem::printable;
 use crate::api::time::Period;
 use crate::inspect::query::Scope;
 use crate::member::cluster_api::admit;
-use crate::member::{Access, Api, ApiError};
+use crate::member::{Access, Api, ApiError, context_names, hub_for};
 
 fn by_context(name: &str) -> Arc<Cluster> {
     Arc::new(Cluster { name: name.into(), context: name.into(), ..Cluster::default() })
@@ -68,7 +68,7 @@ pub struct Across {
     request_timeout: Period,
 }
 
-fn parse_namespace(text: &str) -> Result<String, &'static str> {
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
     crate::api::names::is_dns_label(text).then(|| text.into()).ok_or("this is not a namespace's name")
 }
 
@@ -142,11 +142,16 @@ pub fn warn(about: &str, what: impl std::fmt::Display) {
 }
 
 /// The real kubectl, pointed at one member.
-pub fn kubectl(program: &std::path::Path, api: &Api) -> std::process::Command {
+pub fn kubectl(program: &std::path::Path, api: &Api, common: &Common) -> Result<std::process::Command> {
     let mut command = std::process::Command::new(program);
-    command.arg(format!("--context={}", api.cluster.context));
-    command.envs(api.access.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
-    command
+    if api.cluster.is_pull() && !context_names(&api.access)?.contains(&api.cluster.context) {
+        let kubeconfig = super::elsewhere::kubeconfig_through(hub_for(&api.access)?, &api.cluster.name, common)?;
+        command.arg(format!("--context={}", api.cluster.name)).env("KUBECONFIG", kubeconfig);
+    } else {
+        command.arg(format!("--context={}", api.cluster.context));
+        command.envs(api.access.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
+    }
+    Ok(command)
 }
 
 pub async fn find_kubectl() -> Result<std::path::PathBuf> {

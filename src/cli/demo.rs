@@ -13,14 +13,18 @@ use tokio::time::sleep;
 use super::flags::Common;
 use super::output::{print, say};
 use super::{Usage, Verdict, stop_signal};
+use crate::agent;
+use crate::api::ticket::AgentKey;
+use crate::api::time::Period;
 use crate::load::helm::ChartAccess;
-use crate::member::Access;
+use crate::member::{Access, Background, HubAccess};
 use crate::programs::{self, create_private_folder, write_private};
 use crate::reconciler::{self, Hub, Settings};
 use crate::sandbox::{MemberSpec, Sandbox};
 use crate::search::{self, Search};
-use crate::server::{self, Listener, ServerSettings};
+use crate::server::{self, AgentTerms, Listener, ServerSettings};
 use crate::source::{Address, SourceOptions};
+use crate::status::{DEFAULT_BRANCH, Form, StoreOptions};
 
 static EXAMPLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/examples-repo");
 const MEMBERS: [(&str, u32); 3] = [("member1", 3), ("member2", 2), ("member3", 2)];
@@ -96,12 +100,20 @@ async fn host(folder: &Path, common: &Common) -> Result<()> {
     print(&instructions(folder, &sandbox, &listener.url)?)?;
     let address = Address::Local(folder.join("fleet.git").canonicalize()?);
     let access = Arc::new(Access { kubeconfig: Some(sandbox.kubeconfig()), ..Access::default() });
+    let key = AgentKey::new(&programs::random_text()?)?;
+    let agent = agent_settings(folder, &access, &key, &listener.url)?;
     let settings = Settings {
         source: SourceOptions::new(address, folder.join("state")),
         load: common.load_settings(),
         charts: ChartAccess { cache: Some(folder.join("state/charts")), ..common.chart_access() },
         path: String::new(),
-        status_branch: crate::status::DEFAULT_BRANCH.into(),
+        status: StoreOptions {
+            form: Form::Git,
+            branch: DEFAULT_BRANCH.into(),
+            namespace: None,
+            access: access.clone(),
+        },
+        takes_agents: true,
         search: Some(Search::new(access.clone(), search::DEFAULT_MEMORY)),
         access,
         brake: Default::default(),
@@ -110,13 +122,33 @@ async fn host(folder: &Path, common: &Common) -> Result<()> {
         forge: None,
         notify: Default::default(),
     };
-    let (hub, serving) =
-        (Hub::new(settings)?, ServerSettings { request_rate: server::DEFAULT_REQUEST_RATE, ..Default::default() });
+    let agents = Some(AgentTerms { key, credential_lifetime: AgentTerms::DEFAULT_LIFETIME });
+    let (hub, serving) = (
+        Hub::new(settings)?,
+        ServerSettings { request_rate: server::DEFAULT_REQUEST_RATE, agents, ..Default::default() },
+    );
+    let mut views = hub.views();
+    let _agent = Background::spawn(async move {
+        drop(views.wait_for(|view| view.snapshot.is_some()).await);
+        agent::run(agent, Default::default()).await;
+    });
     let _server = server::serve(listener, serving, hub.clone());
     tokio::select! {
         result = reconciler::run(hub, Duration::from_secs(30), stop) => result,
         result = serve_requests(folder, &mut sandbox) => result,
     }
+}
+
+/// member3 is a Pull cluster. Its agent runs in this process, and reaches the hub over HTTP like any other.
+fn agent_settings(folder: &Path, access: &Access, key: &AgentKey, url: &url::Url) -> Result<agent::Settings> {
+    let (cluster, token_file) = ("member3".to_owned(), folder.join("state/agent-token"));
+    write_private(&token_file, super::agent::token(key, &access.fleet, &cluster, Period::seconds(3600)))?;
+    Ok(agent::Settings {
+        hub: HubAccess { url: url.clone(), ca_file: None, token: Some(programs::Secret::File(token_file)) },
+        access: Arc::new(Access { host_context: Some(cluster.clone()), ..access.clone() }),
+        namespace: Some("kube-system".into()),
+        cluster,
+    })
 }
 
 fn create_repository(folder: &Path) -> Result<()> {

@@ -41,7 +41,7 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
         }
         for (namespace, objects) in by_namespace {
             for batch in objects.chunks(OBJECTS_EACH) {
-                let mut command = kubectl(&program, &found.api);
+                let mut command = kubectl(&program, &found.api, common)?;
                 command.args(["describe", &format!("--namespace={namespace}"), "--"]).args(batch);
                 commands.push((found.api.cluster.name.clone(), command));
             }

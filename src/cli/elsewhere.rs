@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde_json::json;
 use url::Url;
 
 use super::flags::Common;
@@ -11,6 +12,8 @@ use super::serving::parse_site;
 use crate::member::cluster_api::ClusterApi;
 use crate::member::{Access, HubAccess};
 use crate::programs::{Secret, write_private};
+
+const CREDENTIAL_API: &str = "client.authentication.k8s.io/v1";
 
 #[derive(clap::Args, Clone)]
 pub struct HubFlags {
@@ -35,7 +38,31 @@ pub fn remember_address(common: &Common, url: &Url) {
     written.unwrap_or_else(|error| tracing::debug!("{error:#}"));
 }
 
+/// Writes a kubeconfig for the real kubectl. It holds no token, and names this program as the way to one.
+pub fn kubeconfig_through(hub: &HubAccess, cluster: &str, common: &Common) -> Result<PathBuf> {
+    let mut arguments = vec!["hub-credential".into(), format!("--hub={}", hub.url)];
+    if let Some(Secret::File(path)) = &hub.token {
+        arguments.push(format!("--hub-token-file={}", std::path::absolute(path)?.display()));
+    }
+    let plugin = json!({"apiVersion": CREDENTIAL_API, "command": std::env::current_exe()?, "args": arguments, "interactiveMode": "Never"});
+    let content = hub.kubeconfig(cluster, json!({"exec": plugin}))?;
+    let file = common.state_dir()?.join("kubeconfigs").join(crate::api::digest::Digest::of(&content).short());
+    write_private(&file, content.to_string()).map(|()| file)
+}
+
+pub fn print_credential(common: &Common) -> Result<()> {
+    let token =
+        common.hub.or_local(common)?.own_token()?.context("set FLOTILLA_HUB_TOKEN, or give --hub-token-file")?;
+    super::output::print_json(
+        &json!({"apiVersion": CREDENTIAL_API, "kind": "ExecCredential", "status": {"token": token}}),
+    )
+}
+
 impl HubFlags {
+    pub fn given(&self) -> Option<HubAccess> {
+        self.hub.clone().map(|url| self.at(url))
+    }
+
     fn at(&self, url: Url) -> HubAccess {
         HubAccess {
             url,

@@ -66,7 +66,7 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
         (status["phase"] != "Running", is_leaving, !condition_holds(status, "Ready"))
     });
     let metadata = &pod.context("no pod")?["metadata"];
-    let mut command = kubectl(&program, api);
+    let mut command = kubectl(&program, api, common)?;
     command.args(["exec", &format!("--namespace={}", text(&metadata["namespace"]))]);
     command.args([format!("--stdin={}", args.stdin), format!("--tty={}", args.tty)]);
     command.args(args.container.map(|name| format!("--container={name}")));

@@ -20,7 +20,7 @@ use crate::plan::Brake;
 use crate::programs::cache_folder;
 use crate::reconciler::Settings;
 use crate::source::{Address, GitCredentials, Range, Signers, SourceOptions};
-use crate::status::DEFAULT_BRANCH;
+use crate::status::{DEFAULT_BRANCH, Form, StoreOptions};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum TextOrJson {
@@ -67,6 +67,15 @@ pub struct Common {
     /// Clusters with status, and ResourceBindings, for offline commands to use instead of the status branch
     #[arg(long, global = true, env = "FLOTILLA_OBSERVED", value_name = "FILE|FOLDER")]
     pub observed: Option<PathBuf>,
+    /// Where status is kept: on a branch, in objects of the cluster that Flotilla runs in, or both
+    #[arg(long, global = true, env = "FLOTILLA_STATUS", default_value = "git", value_name = "FORM")]
+    pub status: Form,
+    /// The context of the cluster with those objects, the Lease, and the Secrets of secretRefs [default: the one Flotilla runs in]
+    #[arg(long, global = true, env = "FLOTILLA_HOST_CONTEXT", value_name = "CONTEXT")]
+    pub host_context: Option<String>,
+    /// The namespace of those objects and the Lease [default: Flotilla's own, or the context's]
+    #[arg(long, global = true, env = "FLOTILLA_HOST_NAMESPACE", value_parser = super::across::parse_namespace, value_name = "NAMESPACE")]
+    pub host_namespace: Option<String>,
     /// The branch that status is published to
     #[arg(long, global = true, env = "FLOTILLA_STATUS_BRANCH", default_value = DEFAULT_BRANCH, value_name = "BRANCH")]
     pub status_branch: String,
@@ -137,7 +146,23 @@ impl Common {
     /// The caller's kubeconfig alone, with none of the reconciler's ways to a member.
     pub fn own_access(&self) -> Access {
         let cluster_api = self.cluster_api.source(&self.kubeconfig);
-        Access { fleet: self.fleet.clone(), kubeconfig: self.kubeconfig.clone(), cluster_api, ..Access::default() }
+        Access {
+            fleet: self.fleet.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            host_context: self.host_context.clone(),
+            hub: self.hub.or_local(self).ok(),
+            cluster_api,
+            ..Access::default()
+        }
+    }
+
+    pub fn store(&self, access: Arc<Access>) -> StoreOptions {
+        StoreOptions {
+            form: self.status,
+            branch: self.status_branch.clone(),
+            namespace: self.host_namespace.clone(),
+            access,
+        }
     }
 
     pub fn allowed(&self) -> AllowList {
@@ -204,9 +229,7 @@ pub struct Reach {
     /// The one namespace whose Secrets a Cluster's secretRef may name
     #[arg(long, env = "FLOTILLA_SECRET_NAMESPACE", value_name = "NAMESPACE")]
     secret_namespace: Option<String>,
-    /// The context of the cluster that holds those Secrets [default: the one Flotilla runs in]
-    #[arg(long, env = "FLOTILLA_HOST_CONTEXT", value_name = "CONTEXT")]
-    host_context: Option<String>,
+
     /// How long one request to a member may take
     #[arg(long, env = "FLOTILLA_REQUEST_TIMEOUT", default_value = "30s", value_parser = parse_positive, value_name = "DURATION")]
     request_timeout: Period,
@@ -223,7 +246,6 @@ impl Reach {
         Arc::new(Access {
             contexts: self.allow_context.clone(),
             secret_namespace: self.secret_namespace.clone(),
-            host_context: self.host_context.clone(),
             allowed: common.allowed(),
             request_timeout: self.request_timeout.0,
             concurrency: self.concurrency.into(),
@@ -237,7 +259,7 @@ impl Reach {
 #[derive(Args)]
 pub struct Deploy {
     #[command(flatten)]
-    repo: Repo,
+    pub repo: Repo,
     #[command(flatten)]
     brake: BrakeFlags,
     #[command(flatten)]
@@ -283,13 +305,15 @@ impl Deploy {
             )
             .into());
         }
+        let access = self.reach.access(common);
         Ok(Settings {
             source: SourceOptions { state_dir: common.state_dir()?, ..common.source(&self.repo.repo)? },
             path: common.path.clone(),
             load: common.load_settings(),
             charts: common.chart_access(),
-            status_branch: common.status_branch.clone(),
-            access: self.reach.access(common),
+            status: common.store(access.clone()),
+            access,
+            takes_agents: false,
             brake: self.brake.brake(),
             trust_trailer: self.brake.trusts_trailer(),
             forge: None,

@@ -1,13 +1,16 @@
 //! The command line: a file for each command, and the one place that picks the exit code.
 
 mod across;
+mod agent;
 mod annotations;
 mod demo;
 mod describe;
+mod doctor;
 mod drill;
 mod elsewhere;
 mod exec;
 mod explain;
+mod fetch_programs;
 mod flags;
 mod forge;
 mod get;
@@ -19,6 +22,8 @@ mod offline;
 mod output;
 mod pause;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod render;
 mod rollout;
 mod run;
@@ -73,6 +78,10 @@ enum Command {
     Sync(sync::Args),
     /// Reconcile until stopped, and serve the dashboard
     Run(Box<run::Args>),
+    /// Run a Pull cluster's agent, or admit or revoke one
+    Agent(Box<agent::Args>),
+    /// Check access to Git, to each member and to the helper programs
+    Doctor(doctor::Args),
     /// Print the last published status
     Status(status::Args),
     /// Follow, promote or abort a staged rollout
@@ -110,6 +119,13 @@ enum Command {
     Interpret(interpret::Args),
     /// Print the JSON Schema of Flotilla's kinds, for editors
     Schema(schema::Args),
+    /// Print the CustomResourceDefinitions that `--status crd` needs
+    Crds,
+    /// Download the pinned helm, kustomize, sops and kubectl into a folder
+    FetchPrograms(fetch_programs::Args),
+    /// Give kubectl the token for --hub
+    #[command(hide = true)]
+    HubCredential,
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
     /// Print the version
@@ -185,6 +201,11 @@ fn start(Cli { command, common }: Cli) -> Result<Verdict> {
             Command::Explain(args) => explain::run(args, &common).await,
             Command::Sync(args) => sync::run(args, &common).await,
             Command::Run(args) => run::run(*args, &common).await,
+            Command::Agent(args) => agent::run(*args, &common).await,
+            Command::Doctor(args) => doctor::run(args, &common).await,
+            Command::Crds => output::print(&crate::status::crd::definitions()).map(|()| Verdict::Fine),
+            Command::FetchPrograms(args) => fetch_programs::run(args).await,
+            Command::HubCredential => elsewhere::print_credential(&common).map(|()| Verdict::Fine),
             Command::Status(args) => status::run(args, &common).await,
             Command::Rollout(args) => rollout::run(args, &common).await,
             Command::Get(args) => get::run(args, &common).await,

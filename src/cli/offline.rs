@@ -35,7 +35,8 @@ pub fn read_revision(common: &Common, repo: &str) -> Result<Loaded> {
 }
 
 pub fn published(common: &Common, repo: &str, problems: &mut Vec<Problem>) -> Result<Option<Status>> {
-    Store::open(&common.source(repo)?, &common.path, &common.status_branch, &common.fleet)?.read_for_review(problems)
+    Store::open(&common.source(repo)?, &common.path, &common.store(common.own_access().into()))?
+        .read_for_review(problems)
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {

@@ -74,8 +74,7 @@ impl Which {
             let mut store = Store::open(
                 &SourceOptions { address, ..source.clone() },
                 &common.path,
-                &common.status_branch,
-                &common.fleet,
+                &common.store(common.own_access().into()),
             )?;
             let status = store.read(&mut warnings)?;
             report(&std::mem::take(&mut warnings));
@@ -124,7 +123,7 @@ fn show(which: &Which, output: TextOrJson, common: &Common) -> Result<()> {
     // A decision shows at once, before a reconciler has read it.
     for (name, rollout) in &mut summary.rollouts {
         rollout.decisions = store
-            .decisions
+            .decisions()
             .get(name)
             .into_iter()
             .flatten()

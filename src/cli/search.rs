@@ -54,7 +54,11 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
         let size = (args.limit - found.len()).clamp(1, PAGE_SIZE);
         let query = serde_urlencoded::to_string([("q", terms.join(" "))])?;
         let path = format!("api/v1/search?{query}&objects={wants_objects}&limit={size}&offset={}", found.len());
-        answer = hub.expect(hub.request(&path, hub.own_token()?)?.timeout(common.timeout.0), 200).await?.json().await?;
+        answer = hub
+            .expect(hub.request(http::Method::GET, &path, hub.own_token()?)?.timeout(common.timeout.0), 200)
+            .await?
+            .json()
+            .await?;
         anyhow::ensure!(answer["items"].is_array(), "{} is not a Flotilla", hub.url);
         found.extend(items(&answer["items"]).iter().cloned());
     }

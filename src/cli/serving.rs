@@ -10,7 +10,7 @@ use super::Usage;
 use crate::api::allow_list::may_carry_secrets;
 use crate::programs::Secret;
 use crate::reconciler::NotifySettings;
-use crate::server::{DEFAULT_REQUEST_RATE, Grant, Listener, Provider, Proxy, ServerSettings, Tokens};
+use crate::server::{AgentTerms, DEFAULT_REQUEST_RATE, Grant, Listener, Provider, Proxy, ServerSettings, Tokens};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The dashboard and API")]
@@ -69,6 +69,11 @@ pub struct ServingFlags {
     /// Forward Kubernetes requests to members, as the caller. It needs tokens or OIDC
     #[arg(long, env = "FLOTILLA_CLUSTER_PROXY", value_parser = clap::builder::BoolishValueParser::new())]
     cluster_proxy: bool,
+    #[command(flatten)]
+    agent_key: super::agent::KeyFlag,
+    /// How long an agent's credential lasts. The agent renews it at half that
+    #[arg(long, env = "FLOTILLA_AGENT_CREDENTIAL_LIFETIME", default_value = "720h", value_parser = super::flags::parse_positive, value_name = "DURATION")]
+    agent_credential_lifetime: crate::api::time::Period,
     /// The most memory for the objects that ResourceRegistries select
     #[arg(long, env = "FLOTILLA_SEARCH_MEMORY", default_value_t = crate::search::DEFAULT_MEMORY, value_name = "MIB")]
     pub search_memory: u32,
@@ -80,7 +85,7 @@ pub struct ServingFlags {
     notification_urls: Option<PathBuf>,
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = match text.rsplit_once(':') {
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         Some(("", port)) => format!("0.0.0.0:{port}"),
@@ -121,6 +126,10 @@ impl ServingFlags {
             oidc,
             webhook_secret: Secret::choose(self.webhook_secret_file, "FLOTILLA_WEBHOOK_SECRET"),
             request_rate: self.request_rate,
+            agents: self
+                .agent_key
+                .read()?
+                .map(|key| AgentTerms { key, credential_lifetime: self.agent_credential_lifetime.0 }),
             proxy: self.cluster_proxy.then(Proxy::default),
         };
         let is_exposed = self.listen.is_some_and(|address| !address.ip().is_loopback());

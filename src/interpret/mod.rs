@@ -50,12 +50,14 @@ pub trait Calls: Send + Sync {
     fn call(&self, provider: &Arc<Provider>, request: &Request) -> Answer<Value>;
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Provider {
     name: String,
     digest: Digest,
     code: Code,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Code {
     Lua(String),
     Webhook(Webhook),
@@ -90,7 +92,7 @@ pub struct Dependency {
 }
 
 pub struct Interpreter {
-    scripts: HashMap<(Operation, String, String), Vec<Arc<Provider>>>,
+    scripts: HashMap<ScriptTarget, Vec<Arc<Provider>>>,
     webhooks: Vec<Arc<Provider>>,
     scales: BTreeMap<(String, String), Scale>,
     calls: Arc<dyn Calls>,
@@ -98,7 +100,28 @@ pub struct Interpreter {
     pub digest: Digest,
 }
 
+/// An interpreter in the form that goes to agents.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rules {
+    scripts: Vec<(ScriptTarget, Vec<Arc<Provider>>)>,
+    webhooks: Vec<Arc<Provider>>,
+    scales: Vec<((String, String), Scale)>,
+    digest: Digest,
+}
+
+/// With an apiVersion and a kind.
+type ScriptTarget = (Operation, String, String);
+
 impl Interpreter {
+    pub fn rules(&self) -> Rules {
+        let (scripts, scales) = (Vec::from_iter(self.scripts.clone()), Vec::from_iter(self.scales.clone()));
+        Rules { scripts, webhooks: self.webhooks.clone(), scales, digest: self.digest }
+    }
+
+    pub fn from_rules(Rules { scripts, webhooks, scales, digest }: Rules, calls: Arc<dyn Calls>) -> Self {
+        Self { scripts: scripts.into_iter().collect(), webhooks, scales: scales.into_iter().collect(), calls, digest }
+    }
+
     pub fn new<'a>(desired: &Desired, served: impl Iterator<Item = &'a Apis>, calls: Arc<dyn Calls>) -> Self {
         let mut scripts: HashMap<_, Vec<_>> = HashMap::new();
         for customization in &desired.customizations {

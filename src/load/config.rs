@@ -172,6 +172,14 @@ fn cluster(manifest: &Manifest, spec: &ClusterSpec, findings: &mut Findings) -> 
     names::check_labels("metadata.labels", &labels, findings);
     let context = annotation(&manifest.object, marks::CONTEXT).unwrap_or(name).into();
     let annotations = string_map(&metadata["annotations"]);
+    if annotations.get(marks::AGENTS_SINCE).is_some_and(|time| time.parse::<crate::api::time::Timestamp>().is_err()) {
+        let cause = format!("{} is not a time", marks::AGENTS_SINCE);
+        findings.error(
+            "metadata.annotations",
+            cause,
+            "write it like 2030-01-31T12:00:00Z, or run `flotilla agent revoke`",
+        );
+    }
     Cluster {
         name: name.into(),
         labels,
@@ -246,7 +254,7 @@ fn check_envelope(object: &Value, identity: &Identity, body: &str, findings: &mu
         findings.error("metadata.name", "not a valid name", "use lower-case letters, digits, `-` and `.`");
     }
     let ours: &[&str] = match &*identity.kind.kind {
-        "Cluster" => &[marks::CONTEXT],
+        "Cluster" => &[marks::CONTEXT, marks::AGENTS_SINCE],
         "PropagationPolicy" | "ClusterPropagationPolicy" => &[marks::PATH],
         "OverridePolicy" | "ClusterOverridePolicy" => &[marks::PATH, marks::CONTAINERS, marks::VARIABLES],
         "HelmRelease" => &[marks::VARIABLES, marks::DEPENDS_ON],

@@ -11,7 +11,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::connect::{Access, connect};
+use super::connect::{Access, Route, connect};
+use super::tunnel::{self, Dock};
 use crate::api::cluster::Cluster;
 use crate::api::json::{items, text};
 use crate::api::time::{self, Timestamp};
@@ -143,6 +144,7 @@ pub struct Api {
     next_turn: Mutex<Instant>,
     paused: AtomicBool,
     is_dry_run: bool,
+    route: Route,
     impersonates: bool,
 }
 
@@ -155,6 +157,7 @@ impl Api {
             next_turn: Mutex::new(Instant::now()),
             paused: AtomicBool::new(false),
             is_dry_run: false,
+            route: Route::Direct,
             impersonates: false,
         }
     }
@@ -163,15 +166,30 @@ impl Api {
         Self::new(Arc::new(Cluster { name: context.into(), context: context.into(), ..Cluster::default() }), access)
     }
 
+    /// For the cluster that Flotilla runs in.
+    pub fn for_host(name: &str, access: Arc<Access>) -> Self {
+        Self { route: Route::Host, ..Self::for_context(name, access) }
+    }
+
+    /// The reconciler's way to a member. It never dials a Pull cluster.
+    pub fn for_reconciler(cluster: Arc<Cluster>, access: Arc<Access>) -> Self {
+        let route = if cluster.is_pull() { Route::Agent(Dock::default()) } else { Route::Direct };
+        Self { route, ..Self::new(cluster, access) }
+    }
+
+    pub fn dock(&self) -> Option<&Dock> {
+        if let Route::Agent(dock) = &self.route { Some(dock) } else { None }
+    }
+
     /// Another client for the same member, for requests that name the user to act as.
     pub fn impersonator(&self) -> Self {
-        Self { impersonates: true, ..Self::new(self.cluster.clone(), self.access.clone()) }
+        Self { impersonates: true, route: self.route.clone(), ..Self::new(self.cluster.clone(), self.access.clone()) }
     }
 
     /// Sends somebody else's request as it is, and returns whatever the server answers.
     pub async fn forward(&self, request: http::Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
         let send = async || {
-            let response = self.client().await?.send(request.clone().map(Body::from)).await;
+            let response = self.client_for(request.method()).await?.send(request.clone().map(Body::from)).await;
             response.map_err(|error| ApiError::from_transport(&error))
         };
         let answer = match send().await {
@@ -197,14 +215,28 @@ impl Api {
         self.paused.store(paused, Ordering::SeqCst);
     }
 
+    /// The last check before a request leaves.
+    async fn client_for(&self, method: &Method) -> Result<kube::Client, ApiError> {
+        let client = self.client().await?;
+        match method {
+            &Method::GET => Ok(client),
+            _ if self.access.observe_only && !matches!(self.route, Route::Host) => {
+                Err(ApiError::unanswered("Flotilla only observes"))
+            }
+            _ if !self.access.gate.is_open() => Err(ApiError::unanswered("this Flotilla is not the leader")),
+            _ => Ok(client),
+        }
+    }
+
     async fn client(&self) -> Result<kube::Client, ApiError> {
         let mut slot = self.client.lock().await;
         match &*slot {
             Some((client, expiry)) if expiry.is_none_or(|expiry| time::until(expiry) > Duration::from_secs(10)) => {
                 Ok(client.clone())
             }
+            _ if let Some(dock) = self.dock() => Ok(slot.insert((tunnel::client(dock.clone()), None)).0.clone()),
             _ => {
-                let built = connect(&self.cluster, &self.access, self.impersonates)
+                let built = connect(&self.cluster, &self.access, &self.route, self.impersonates)
                     .await
                     .map_err(|error| ApiError::unanswered(format!("{error:#}")))?;
                 Ok(slot.insert(built).0.clone())
@@ -243,7 +275,12 @@ impl Api {
         let request = request.header(header::ACCEPT, call.accept).header(header::CONTENT_TYPE, call.content_type);
         let request = request.header(header::USER_AGENT, concat!("flotilla/", env!("CARGO_PKG_VERSION")));
         let request = request.body(Body::from(call.body.clone())).map_err(|error| ApiError::from_transport(&error))?;
-        let response = self.client().await?.send(request).await.map_err(|error| ApiError::from_transport(&error))?;
+        let response = self
+            .client_for(&call.method)
+            .await?
+            .send(request)
+            .await
+            .map_err(|error| ApiError::from_transport(&error))?;
         let code = response.status().as_u16();
         if response.status().is_success() {
             return Ok(response);

@@ -58,7 +58,7 @@ pub fn admit(listing: &Listing, joined: &[Arc<Cluster>]) -> (Vec<Arc<Cluster>>, 
         other => {
             let cause = other.as_ref().and_then(|failed| failed.as_ref().err()).map_or("no answer yet", String::as_str);
             let cause = format!("cannot list Cluster API's clusters: {cause}");
-            return (joined.into(), vec![warning(cause, "those that have joined stay")]);
+            return (joined.into(), vec![Problem::error(&Default::default(), cause, "those that have joined stay")]);
         }
     };
     let has_joined = |candidate: &Candidate| {

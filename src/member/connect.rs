@@ -12,6 +12,8 @@ use kube::{Client, Config};
 use serde_json::{Value, json};
 
 use super::cluster_api::ClusterApi;
+use super::tunnel::Dock;
+use super::{Gate, HubAccess};
 use crate::api::allow_list::AllowList;
 use crate::api::cluster::{Cluster, SecretRef};
 use crate::api::json::text;
@@ -27,10 +29,14 @@ pub struct Access {
     /// The contexts that a Cluster may use. Empty allows any.
     pub contexts: Vec<String>,
     pub secret_namespace: Option<String>,
-    /// The context of the cluster that holds those Secrets, when Flotilla does not run inside it.
+    /// The context of the cluster that holds those Secrets, the Lease and the status objects, when Flotilla does not run inside it.
     pub host_context: Option<String>,
     pub allowed: AllowList,
     pub cluster_api: Option<Arc<ClusterApi>>,
+    /// How the command line reaches a Pull cluster that it has no context for.
+    pub hub: Option<HubAccess>,
+    pub gate: Gate,
+    pub observe_only: bool,
     pub request_timeout: Duration,
     pub concurrency: usize,
     pub requests_per_second: Option<u32>,
@@ -46,6 +52,9 @@ impl Default for Access {
             host_context: None,
             allowed: AllowList::default(),
             cluster_api: None,
+            hub: None,
+            gate: Gate::default(),
+            observe_only: false,
             request_timeout: Duration::from_secs(30),
             concurrency: 8,
             requests_per_second: None,
@@ -53,12 +62,25 @@ impl Default for Access {
     }
 }
 
+#[derive(Clone)]
+pub enum Route {
+    Direct,
+    Host,
+    Agent(Dock),
+}
+
 /// Reads the kubeconfig anew each time, which is how rotated credentials are picked up. Also says when they expire.
-pub async fn connect(cluster: &Cluster, access: &Access, impersonates: bool) -> Result<(Client, Option<Timestamp>)> {
+pub async fn connect(
+    cluster: &Cluster,
+    access: &Access,
+    route: &Route,
+    impersonates: bool,
+) -> Result<(Client, Option<Timestamp>)> {
     let kubeconfig = read_kubeconfig(access)?;
     let has_context = kubeconfig.contexts.iter().any(|context| context.name == cluster.context);
     let is_allowed = access.contexts.is_empty() || access.contexts.contains(&cluster.context);
     let mut config = match &cluster.spec.secret_ref {
+        _ if matches!(route, Route::Host) => host(access).await?,
         _ if let Some(namespace) = &cluster.discovered_in => {
             let source =
                 access.cluster_api.as_ref().context("it comes from Cluster API; give --cluster-api-context")?;
@@ -68,6 +90,11 @@ pub async fn connect(cluster: &Cluster, access: &Access, impersonates: bool) -> 
         _ if has_context && is_allowed => from_context(kubeconfig, &cluster.context).await?,
         Some(secret) => from_secret(cluster, secret, access).await?,
         None if has_context => bail!("the context `{}` is not among those that --allow-context lists", cluster.context),
+        None if cluster.is_pull() => {
+            let hub = hub_for(access)?;
+            let made = hub.kubeconfig(&cluster.name, json!({"token": hub.own_token()?}))?;
+            from_context(serde_json::from_value(made)?, &cluster.name).await?
+        }
         None => {
             let near = closest(&cluster.context, kubeconfig.contexts.iter().map(|context| context.name.as_str()));
             let near = near.map(|near| format!(" (it has `{near}`)")).unwrap_or_default();
@@ -88,6 +115,20 @@ pub async fn connect(cluster: &Cluster, access: &Access, impersonates: bool) -> 
         }
     }
     build(config, access).await
+}
+
+pub fn hub_for(access: &Access) -> Result<&HubAccess> {
+    access
+        .hub
+        .as_ref()
+        .context("it is a Pull cluster with no context in the kubeconfig; give --hub to go through its agent")
+}
+
+async fn host(access: &Access) -> Result<Config> {
+    match &access.host_context {
+        Some(context) => from_context(read_kubeconfig(access)?, context).await,
+        None => Config::incluster().map_err(|_| anyhow!("this needs Flotilla to run in a cluster, or --host-context")),
+    }
 }
 
 pub fn context_names(access: &Access) -> Result<Vec<String>> {
@@ -123,11 +164,7 @@ pub async fn read_secret(SecretRef { namespace, name }: &SecretRef, access: &Acc
         access.secret_namespace.as_ref() == Some(namespace),
         "secretRef names `{namespace}`, which --secret-namespace does not"
     );
-    let host = match &access.host_context {
-        Some(context) => from_context(read_kubeconfig(access)?, context).await?,
-        None => Config::incluster()
-            .map_err(|_| anyhow!("secretRef needs Flotilla to run in a cluster, or --host-context"))?,
-    };
+    let host = host(access).await.context("cannot follow secretRef")?;
     let request = http::Request::get(format!("/api/v1/namespaces/{namespace}/secrets/{name}")).body(Vec::new())?;
     let client = build(host, access).await?.0;
     let found = tokio::time::timeout(access.request_timeout, client.request_text(request)).await;

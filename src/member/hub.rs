@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use url::Url;
 
 use crate::api::allow_list::may_carry_secrets;
@@ -17,8 +18,22 @@ pub struct HubAccess {
 }
 
 impl HubAccess {
-    /// A GET of `path`, with no redirects and no deadline but for connecting.
-    pub fn request(&self, path: &str, token: Option<String>) -> Result<reqwest::RequestBuilder> {
+    /// A kubeconfig whose one context leads through the hub's cluster proxy.
+    pub fn kubeconfig(&self, cluster: &str, user: Value) -> Result<Value> {
+        ensure!(may_carry_secrets(&self.url), "a token goes only over HTTPS, and --hub is {}", self.url);
+        let server = format!("{}apis/cluster.karmada.io/v1alpha1/clusters/{}/proxy", self.url, super::encode(cluster));
+        let authority = self.ca_file.as_ref().map(std::path::absolute).transpose()?;
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": cluster, "cluster": {"server": server, "certificate-authority": authority}}],
+            "users": [{"name": cluster, "user": user}],
+            "contexts": [{"name": cluster, "context": {"cluster": cluster, "user": cluster}}],
+        }))
+    }
+
+    /// With no redirects, and no deadline but for connecting.
+    pub fn request(&self, method: http::Method, path: &str, token: Option<String>) -> Result<reqwest::RequestBuilder> {
         ensure!(
             token.is_none() || may_carry_secrets(&self.url),
             "a token goes only over HTTPS, and --hub is {}",
@@ -29,7 +44,7 @@ impl HubAccess {
             let bundle = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&bundle)?);
         }
-        let request = client.connect_timeout(Duration::from_secs(15)).build()?.get(self.url.join(path)?);
+        let request = client.connect_timeout(Duration::from_secs(15)).build()?.request(method, self.url.join(path)?);
         Ok(token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth))
     }
 
@@ -47,7 +62,7 @@ impl HubAccess {
         if found == status {
             return Ok(response);
         }
-        let reply: serde_json::Value = response
+        let reply: Value = response
             .chunk()
             .await
             .ok()

@@ -9,30 +9,38 @@ mod connect;
 mod discovery;
 pub mod enrol;
 mod fields;
+mod foresee;
+mod gate;
 mod hub;
 mod object;
 mod observer;
+pub mod permissions;
 mod probe;
 mod queue;
 pub mod records;
 mod rehearse;
 pub mod relay;
+mod remote;
 mod remove;
 mod task;
+pub mod tunnel;
 mod verdict;
 mod watch;
+pub mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, watch as channel};
 
 pub use api::{Api, ApiError, Call, encode};
 pub use apply::for_the_wire;
-pub use connect::{Access, context_names, read_secret, secret_text};
+pub use connect::{Access, context_names, hub_for, read_secret, secret_text};
 pub use discovery::collection_path;
 pub use fields::is_applied_by_us;
+pub use gate::{Gate, Moment};
 pub use hub::HubAccess;
 pub use rehearse::rehearse;
 pub use watch::{Change, follow, follow_as, list, version_of};
@@ -40,6 +48,7 @@ pub use watch::{Change, follow, follow_as, list, version_of};
 use crate::api::cluster::{Apis, Capacity, Cluster};
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
+use crate::api::quantity::Resources;
 use crate::interpret::{Executor, Interpreter};
 use crate::plan::readiness::Probes;
 use crate::plan::{Live, Orders};
@@ -50,21 +59,32 @@ pub struct Directions {
     pub generation: u64,
     pub orders: Arc<Orders>,
     pub interpreter: Arc<Interpreter>,
-    pub probe_interval: Duration,
+    pub terms: Terms,
     /// When this changes, nodes and pods are listed anew, and the member is not idle until they are.
     pub census: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub probe_interval: Duration,
+    /// The least that a node of each resource model has free.
+    pub grades: Vec<(u32, Resources)>,
+    /// Say what would be written, and write nothing.
+    pub observe_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     /// The member has what was asked for. The note is empty unless there is something to know.
     Done(String),
     /// Someone asked for no writes.
     Held(String),
+    /// What would be done, if Flotilla were not only observing.
+    Foreseen(String),
     Failed(Failure),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub cause: String,
     pub hint: String,
@@ -90,6 +110,7 @@ pub struct Deed {
     pub kind: DeedKind,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum DeedKind {
     Created,
     Updated,
@@ -99,7 +120,8 @@ pub enum DeedKind {
     Repairing(String),
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Report {
     pub queued: usize,
     /// The directions that it reflects.
@@ -110,11 +132,14 @@ pub struct Report {
     pub observed: bool,
     pub probes: Option<Probes>,
     pub version: String,
+    #[serde(skip)]
     pub apis: Option<Arc<Apis>>,
+    #[serde(skip)]
     pub capacity: Option<Arc<Capacity>>,
     pub paused: Option<String>,
     pub live: Arc<Live>,
     /// For each work or removal, the outcome and the digest of what was asked.
+    #[serde(skip)]
     pub outcomes: BTreeMap<Identity, (Digest, Outcome)>,
     /// What keeps the member from seeing or recording everything.
     pub troubles: Vec<Failure>,
@@ -140,7 +165,6 @@ impl Drop for Background {
 
 /// The handle of a member's task.
 pub struct Member {
-    pub cluster: Arc<Cluster>,
     pub api: Arc<Api>,
     pub directions: channel::Sender<Directions>,
     pub reports: channel::Receiver<Arc<Report>>,
@@ -149,8 +173,7 @@ pub struct Member {
 
 impl Member {
     pub fn start(
-        cluster: Arc<Cluster>,
-        access: Arc<Access>,
+        api: Arc<Api>,
         executor: Executor,
         first: Directions,
         reported: Arc<Notify>,
@@ -158,31 +181,29 @@ impl Member {
     ) -> Self {
         let (directions, told) = channel::channel(first);
         let (reporter, reports) = channel::channel(Arc::default());
-        let api = Arc::new(Api::new(cluster.clone(), access));
         let report = move |report| {
             reporter.send_replace(Arc::new(report));
             reported.notify_one();
         };
-        Self {
-            cluster,
-            directions,
-            reports,
-            task: Background::spawn(task::run(api.clone(), executor, told, deeds, report)),
-            api,
-        }
+        let task = match api.dock() {
+            Some(dock) => Background::spawn(remote::run(api.clone(), dock.clone(), told, deeds, report)),
+            None => Background::spawn(task::run(api.clone(), executor, told, deeds, report)),
+        };
+        Self { directions, reports, task, api }
     }
 
     /// Whether this task can go on for `cluster`, or must be replaced.
     pub fn serves(&self, cluster: &Cluster) -> bool {
-        let (old, new) = (&self.cluster.spec, &cluster.spec);
+        let (old, new) = (&self.api.cluster.spec, &cluster.spec);
         !self.task.0.is_finished()
-            && (&self.cluster.context, &old.secret_ref, &old.api_endpoint)
+            && (&self.api.cluster.context, &old.secret_ref, &old.api_endpoint)
                 == (&cluster.context, &new.secret_ref, &new.api_endpoint)
             && (&old.proxy_url, old.insecure_skip_tls_verification)
                 == (&new.proxy_url, new.insecure_skip_tls_verification)
-            && (&self.cluster.discovered_in, &old.impersonator_secret_ref)
+            && (&self.api.cluster.discovered_in, &old.impersonator_secret_ref)
                 == (&cluster.discovered_in, &new.impersonator_secret_ref)
-            && old.resource_models == new.resource_models
+            && self.api.cluster.is_pull() == cluster.is_pull()
+            && (!cluster.is_pull() || (&old.id, self.api.cluster.agents_since()) == (&new.id, cluster.agents_since()))
     }
 }
 

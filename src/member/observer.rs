@@ -15,6 +15,7 @@ use super::watch::{Change, follow};
 use crate::api::cluster::{Capacity, Quota};
 use crate::api::identity::Identity;
 use crate::api::json::text;
+use crate::api::quantity::Resources;
 use crate::api::time::Timestamp;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -49,7 +50,7 @@ fn by_uid<T>(trim: fn(&Value) -> T) -> impl Fn(Value) -> (String, T) {
     move |object| (text(&object["metadata"]["uid"]).into(), trim(&object))
 }
 
-pub async fn observe_for_ever(api: Arc<Api>, census: u32, events: mpsc::Sender<Event>) {
+pub async fn observe_for_ever(api: Arc<Api>, census: u32, grades: Vec<(u32, Resources)>, events: mpsc::Sender<Event>) {
     let (sender, mut updates) = mpsc::channel(256);
     let unfinished = format!("/api/v1/pods?fieldSelector={}&", encode("status.phase!=Succeeded,status.phase!=Failed"));
     let _watches = [
@@ -58,7 +59,7 @@ pub async fn observe_for_ever(api: Arc<Api>, census: u32, events: mpsc::Sender<E
         follow(api.clone(), "/api/v1/resourcequotas?".into(), by_uid(capacity::quota), sender, Update::Quotas),
     ];
     let (mut nodes, mut pods, mut quotas) = (None, None, None);
-    let (grades, mut not_before) = (api.cluster.spec.grades(), Instant::now());
+    let mut not_before = Instant::now();
     while let Some(first) = updates.recv().await {
         let mut next = Some(first);
         while let Some(update) = next {

@@ -10,7 +10,7 @@ use super::api::{Api, ApiError};
 use super::discovery::Discovery;
 use super::task::Event;
 use super::{Directions, backoff};
-use crate::plan::readiness::ProbeFailure;
+use crate::plan::readiness::{FailureKind, ProbeFailure};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -25,11 +25,11 @@ pub async fn probe_for_ever(
     loop {
         let failure = probe(&api).await;
         failures = if failure.is_some() { failures + 1 } else { 0 };
-        if failure.as_ref().is_some_and(|failure| !failure.reached) {
+        if failure.as_ref().is_some_and(|failure| failure.kind == FailureKind::Unreachable) {
             api.reconnect().await;
         }
         let _ = events.send(Event::Probed(failure)).await;
-        let interval = directions.borrow().probe_interval;
+        let interval = directions.borrow().terms.probe_interval;
         sleep(backoff(failures, interval)).await;
         if failures == 0 {
             let _ = tokio::time::timeout(interval, doubt.notified()).await;
@@ -46,9 +46,10 @@ async fn probe(api: &Api) -> Option<ProbeFailure> {
         // A server that throttles, or hides this path from us, is alive.
         Ok(_) | Err(ApiError { code: 403 | 429, .. }) => None,
         Err(ApiError { code: 401, .. }) => {
-            Some(ProbeFailure { reached: true, message: "it refuses the credentials".into() })
+            Some(ProbeFailure { kind: FailureKind::NotReady, message: "it refuses the credentials".into() })
         }
-        Err(error) => Some(ProbeFailure { reached: error.code != 0, message: error.message }),
+        Err(ApiError { code: 0, message, .. }) => Some(ProbeFailure { kind: FailureKind::Unreachable, message }),
+        Err(error) => Some(ProbeFailure { kind: FailureKind::NotReady, message: error.message }),
     }
 }
 

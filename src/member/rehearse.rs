@@ -78,7 +78,7 @@ pub async fn rehearse(
         .await
         .outcome
         {
-            Outcome::Done(_) => None,
+            Outcome::Done(_) | Outcome::Foreseen(_) => None,
             Outcome::Held(why) => unchecked(&why),
             Outcome::Failed(failure) if may_recreate && failure.cause.starts_with(super::apply::IMMUTABLE) => {
                 unchecked("it will be created anew")

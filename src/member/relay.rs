@@ -36,6 +36,14 @@ pub fn tidy_response<B>(response: &mut Response<B>) {
     }
 }
 
+/// The same, with the user that the hub has named.
+pub fn request_headers_from_hub(given: &HeaderMap) -> HeaderMap {
+    let acting = given.iter().filter(|(name, _)| name.as_str().starts_with("impersonate-"));
+    let mut headers = request_headers(given);
+    headers.extend(acting.map(|(name, value)| (name.clone(), value.clone())));
+    headers
+}
+
 /// Copies both ways until either side ends.
 pub async fn join(one: OnUpgrade, other: OnUpgrade) {
     let copying = async {

@@ -32,7 +32,7 @@ use crate::plan::{Copy, Live, Orders};
 const EVENT_QUEUE: usize = 512;
 /// A busy member reports this often. One that has just become idle reports at once.
 const REPORT_GAP: Duration = Duration::from_millis(200);
-/// No watch covers a Namespace that is not ours.
+/// No watch covers an object that is not ours.
 const SHARED_RECHECK: Duration = Duration::from_secs(60);
 
 pub enum Event {
@@ -130,6 +130,10 @@ pub async fn run(
     }
 }
 
+fn observe(api: &Arc<Api>, directions: &Directions, events: &mpsc::Sender<Event>) -> Background {
+    Background::spawn(observe_for_ever(api.clone(), directions.census, directions.terms.grades.clone(), events.clone()))
+}
+
 impl Task {
     fn new(
         api: Arc<Api>,
@@ -141,7 +145,7 @@ impl Task {
         let mut queue = Queue::default();
         queue.follow(&Orders::default(), &directions.orders);
         Self {
-            observer: Background::spawn(observe_for_ever(api.clone(), directions.census, events.clone())),
+            observer: observe(&api, &directions, &events),
             observed_census: directions.census,
             api,
             executor,
@@ -173,9 +177,11 @@ impl Task {
         if directions.interpreter.digest != self.directions.interpreter.digest {
             self.objects.read_all_again();
         }
-        if directions.census != self.directions.census {
-            self.observer =
-                Background::spawn(observe_for_ever(self.api.clone(), directions.census, self.events.clone()));
+        if directions.census != self.directions.census || directions.terms.grades != self.directions.terms.grades {
+            self.observer = observe(&self.api, &directions, &self.events);
+        }
+        if directions.terms.observe_only != self.directions.terms.observe_only {
+            self.hurry_where(|_| true);
         }
         self.queue.follow(&self.directions.orders, &directions.orders);
         (self.directions, self.rewatch) = (directions, true);
@@ -473,8 +479,8 @@ impl Task {
     }
 
     fn write_inventory(&mut self) -> Option<Instant> {
-        let Some(call) = self.records.pending_write(&self.api.access.fleet).filter(|_| self.records.paused.is_none())
-        else {
+        let may_write = self.records.paused.is_none() && !self.directions.terms.observe_only;
+        let Some(call) = self.records.pending_write(&self.api.access.fleet).filter(|_| may_write) else {
             self.inventory_failure = None;
             return None;
         };

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::apply::{Apply, Effect, PAUSED, for_the_wire, unmasked};
 use super::records::JobRecord;
 use super::task::{Task, WatchState};
-use super::{DeedKind, Failure, Outcome, fields, remove};
+use super::{DeedKind, Failure, Outcome, fields, foresee, remove};
 use crate::api::binding::Health;
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
@@ -89,6 +89,14 @@ impl Task {
         }
         if let Some(note) = self.is_current(identity, work) {
             return settled(Outcome::Done(note));
+        }
+        if self.directions.terms.observe_only && matches!(work.hold, None | Some(Hold::Waiting(_))) {
+            let looking = foresee::run(self.api.clone(), served.path(identity), identity.clone(), work.clone());
+            return if self.is_backing_off(identity, digest) {
+                Verdict::Pass
+            } else {
+                Verdict::Request(looking.boxed())
+            };
         }
         let live = self.objects.get(identity);
         let paused = self.records.paused.as_ref().map(|_| "the cluster is paused".to_owned());
@@ -181,6 +189,10 @@ impl Task {
             self.records.set_job(identity, None);
             return settled(Outcome::Done(String::new()));
         };
+        if self.directions.terms.observe_only {
+            let fate = if removal.manner == Manner::Release { "would be let go" } else { "would be deleted" };
+            return settled(Outcome::Foreseen(fate.into()));
+        }
         if removal.manner == Manner::DeletePaced {
             if self.next_paced_delete > Instant::now() {
                 return Verdict::Wait(Some(self.next_paced_delete));

@@ -97,9 +97,22 @@ fn find_twins<'a>(members: &mut [Member<'a>], plan: &mut Plan) {
         let first = *first_with.entry(id).or_insert(index);
         if first != index {
             let (earlier, later) = (members[first].cluster, members[index].cluster);
-            (members[first].twin, members[index].twin) = (Some(later.name.as_str()), Some(earlier.name.as_str()));
-            let cause = format!("{} and {} are the same cluster, so neither is written to", earlier.name, later.name);
-            plan.problems.push(Problem::error(&later.at, cause, "remove one, or correct its kubeconfig context"));
+            let mut blocked = Vec::new();
+            for (position, own, other) in [(first, earlier, later), (index, later, earlier)] {
+                // Neither an agent's word nor a discovery may stop writes to a cluster that Git declares and the hub reaches.
+                let doubt = |cluster: &Cluster| (cluster.is_pull(), cluster.discovered_in.is_some());
+                if doubt(own) >= doubt(other) {
+                    members[position].twin = Some(&other.name);
+                    blocked.push(own);
+                }
+            }
+            let outcome = if let [only] = blocked[..] { format!("{} is not", only.name) } else { "neither is".into() };
+            let cause = format!("{} and {} are the same cluster, so {outcome} written to", earlier.name, later.name);
+            let hint = match earlier.discovered_in.is_some() != later.discovered_in.is_some() {
+                true => "give the Cluster in Git the name that Cluster API has, and it takes that one's place",
+                false => "remove one, or correct its kubeconfig context",
+            };
+            plan.problems.push(Problem::error(&later.at, cause, hint));
         }
     }
 }

@@ -38,6 +38,8 @@ pub use services::Imports;
 #[cfg(test)]
 pub use services::Route;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::binding::{Binding, Health};
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::masks::{Locked, Vault};
@@ -122,10 +124,13 @@ pub struct ClusterPlan {
 }
 
 /// Everything that one member is to do.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Orders {
+    #[serde(skip)]
     pub works: BTreeMap<Identity, Work>,
     /// A removal goes before a work of the same identity.
+    #[serde(skip)]
     pub removals: BTreeMap<Identity, Removal>,
     pub source: String,
     /// Write `source` over another one in the inventory.
@@ -136,7 +141,7 @@ pub struct Orders {
     pub notes: Option<Notes>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub manifest: Arc<Manifest>,
     pub at: Location,
@@ -147,7 +152,7 @@ pub struct Work {
     pub vault: Arc<Vault>,
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum Hold {
     #[error("its policy suspends dispatching")]
     Suspended,
@@ -163,20 +168,20 @@ pub enum Hold {
 }
 
 /// What to do when an immutable field changes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Recreate {
     Never,
     NeedsApproval,
     Allowed,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     pub uid: String,
     pub manner: Manner,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Manner {
     Delete,
     /// Delete at the slower pace of failover.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::binding::{Binding, Health};
@@ -56,7 +57,8 @@ pub struct ObservedCluster {
 }
 
 /// One member's own account of what it holds.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Live {
     /// The last probe succeeded.
     pub answering: bool,
@@ -74,9 +76,11 @@ pub struct Live {
     pub notes: Notes,
     /// Its inventory has been read, so `notes` is no guess.
     pub has_notes: bool,
+    #[serde(skip)]
     pub copies: BTreeMap<Identity, Arc<Copy>>,
     pub unknown_kinds: BTreeSet<GroupKind>,
     /// For each workload, since when each of its pods has been unschedulable.
+    #[serde(skip)]
     pub unschedulable: BTreeMap<Identity, Vec<Timestamp>>,
 }
 
@@ -91,7 +95,8 @@ impl Live {
 }
 
 /// A live object that is ours: it has our fleet's label and our field manager's entry.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Copy {
     /// Empty for a Job that its TTL has removed, and that only the inventory remembers.
     pub uid: String,

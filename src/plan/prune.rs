@@ -9,6 +9,7 @@ use crate::api::binding::Health;
 use crate::api::identity::{GroupKind, Identity, group_of};
 use crate::api::kinds::{self, Tier};
 use crate::api::propagation::PurgeMode;
+use crate::api::services::{BACKEND_PREFIX, IMPORT_PREFIX};
 use crate::api::time::Timestamp;
 
 /// Of the suffix that Kustomize gives what it generates.
@@ -107,7 +108,7 @@ impl Judge<'_> {
         };
         if variants.iter().any(is_claimed_here) || variants.is_empty() && self.may_be_succeeded(identity) {
             return Fate::Stays;
-        } else if variants.is_empty() && self.is_still_mounted(identity) {
+        } else if variants.is_empty() && (self.is_still_mounted(identity) || self.is_still_a_backend(identity)) {
             return Fate::Waits;
         }
         relevant.iter().map(|entry| self.fate_under(entry, copy)).min().unwrap_or(Fate::Goes)
@@ -161,6 +162,21 @@ impl Judge<'_> {
             let current = self.plan.current_copy(self.inputs.observed, self.cluster, user);
             self.live.copies.contains_key(user) && current.is_none_or(|copy| copy.health != Health::Healthy)
         })
+    }
+
+    /// Whether it is a derived Service, and an Ingress beside it is behind Git or has lost its backend.
+    fn is_still_a_backend(&self, identity: &Identity) -> bool {
+        let is_derived = identity.kind.pair() == ("", "Service")
+            && [BACKEND_PREFIX, IMPORT_PREFIX].iter().any(|prefix| identity.name.starts_with(prefix));
+        let may_use_it = |entry: &Entry| {
+            let user = &entry.key.identity;
+            user.namespace == identity.namespace
+                && &*user.kind.kind == "Ingress"
+                && self.live.copies.contains_key(user)
+                && (entry.template.derived_services().contains(identity)
+                    || self.plan.current_copy(self.inputs.observed, self.cluster, user).is_none())
+        };
+        is_derived && self.live.copies[identity].stamp.dependency && self.entries.iter().any(may_use_it)
     }
 
     /// Namespaces where a live object may refer to other things than its template does, with the fate of dependencies there.

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::cluster::Condition;
 use crate::api::fleet::FailoverSettings;
 use crate::api::time::{Timestamp, after};
 
 /// An unbroken run of probes with the same outcome.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Probes {
     pub failure: Option<ProbeFailure>,
     pub since: Timestamp,
@@ -15,11 +17,19 @@ pub struct Probes {
     pub first_run: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeFailure {
-    /// The server answered, and said that it is not ready.
-    pub reached: bool,
+    pub kind: FailureKind,
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The server answered, and said so.
+    NotReady,
+    Unreachable,
+    /// Its agent is silent, so nothing is known of it.
+    LeaseLapsed,
 }
 
 /// Often enough that a threshold spans several probes.
@@ -40,13 +50,22 @@ pub fn condition(
         None if probes.first_run || previous.is_none() => (Condition::new("Ready", true, "ClusterReady", ""), None),
         None => (Condition::new("Ready", true, "ClusterReady", ""), Some(settings.recovery_threshold())),
         Some(failure) => {
-            let reason = if failure.reached { "ClusterNotReady" } else { "ClusterNotReachable" };
-            (Condition::new("Ready", false, reason, &failure.message), Some(settings.failure_threshold))
+            let failed = |reason| Condition::new("Ready", false, reason, &failure.message);
+            let condition = match failure.kind {
+                FailureKind::NotReady => failed("ClusterNotReady"),
+                FailureKind::Unreachable => failed("ClusterNotReachable"),
+                FailureKind::LeaseLapsed => Condition { status: "Unknown".into(), ..failed("ClusterStatusUnknown") },
+            };
+            (condition, Some(settings.failure_threshold))
         }
     };
     let due = threshold.map_or(now, |threshold| after(probes.since, threshold.0));
     match previous {
         Some(previous) if previous.status == new.status => (Some(previous.clone()), None),
+        // One outage keeps one start, whatever its cause turns into.
+        Some(previous) if !previous.holds() && !new.holds() => {
+            (Some(Condition { last_transition_time: previous.last_transition_time, ..new }), None)
+        }
         _ if due > now => (previous.cloned(), Some(due)),
         _ => (Some(Condition { last_transition_time: Some(now), ..new }), None),
     }
@@ -63,7 +82,8 @@ mod tests {
         let mut probes = Probes { failure: None, since: at_second(0), first_run: true };
         for second in 0..600 {
             if fails(second) != probes.failure.is_some() {
-                let failure = fails(second).then(|| ProbeFailure { reached: false, message: "refused".into() });
+                let failure =
+                    fails(second).then(|| ProbeFailure { kind: FailureKind::Unreachable, message: "refused".into() });
                 probes = Probes { failure, since: at_second(second), first_run: false };
             }
             let (next, _) = condition(ready.as_ref(), &probes, &FailoverSettings::default(), at_second(second));

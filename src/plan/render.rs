@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::claim::{Entry, Held, Index, Source, State};
@@ -33,7 +34,7 @@ pub struct Facts {
     pub dependencies: Option<Vec<Dependency>>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Text is a tenth the size of a parsed value.
     json: Box<str>,
@@ -60,7 +61,7 @@ impl std::fmt::Debug for Manifest {
 
 impl Manifest {
     pub fn object(&self) -> Value {
-        serde_json::from_str(&self.json).expect("written from a value within the nesting limit")
+        serde_json::from_str(&self.json).unwrap_or_default()
     }
 }
 

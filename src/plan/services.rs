@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::claim::{Entry, variants};
+use super::claim::{Entry, State, variants};
 use super::fleet::Fleet;
-use super::{Inputs, Plan};
+use super::{ClusterPlan, Inputs, Plan};
 use crate::api::identity::Identity;
 use crate::api::names::is_dns_label;
 use crate::api::problem::Problem;
@@ -30,7 +30,7 @@ pub struct Route {
     pub failed: BTreeSet<String>,
 }
 
-fn position(entries: &[Entry], identity: &Identity) -> std::ops::Range<usize> {
+pub fn position(entries: &[Entry], identity: &Identity) -> std::ops::Range<usize> {
     let start = entries.partition_point(|entry| entry.key.identity < *identity);
     start..start + variants(entries, identity).len()
 }
@@ -78,8 +78,17 @@ pub fn shared(inputs: &Inputs, fleet: &Fleet, entries: &[Entry]) -> Vec<(usize, 
 }
 
 pub fn route(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &mut Plan) {
-    let homes = |identity: &Identity| -> BTreeSet<String> {
-        variants(entries, identity).iter().flat_map(Entry::homes).cloned().collect()
+    // Copies that stay with no placement, as when a policy is removed or the brake holds them, still serve.
+    let homes = |plan: &Plan, identity: &Identity| -> BTreeSet<String> {
+        let (own, has_copy) =
+            (variants(entries, identity), |name: &str| inputs.observed.copy(name, identity).is_some());
+        let is_unplaced = own.iter().any(|entry| entry.state != State::Bound);
+        let stays = |planned: &ClusterPlan| match is_unplaced {
+            true => !planned.orders.removals.contains_key(identity),
+            false => own.is_empty() && planned.held.iter().any(|(held, _)| held == identity),
+        };
+        let keepers = plan.clusters.iter().filter(|(name, planned)| has_copy(name) && stays(planned));
+        own.iter().flat_map(Entry::homes).chain(keepers.map(|(name, _)| name)).cloned().collect()
     };
     for entry in entries {
         let (identity, Some(kind)) = (&entry.key.identity, entry.template.derived_from()) else { continue };
@@ -91,20 +100,20 @@ pub fn route(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &mut Plan)
             let cause = format!("{identity} has no endpoints, because {origin} is not in the repository");
             plan.problems.push(Problem::warning(&entry.template.origin.at, cause, "add it, with a policy"));
         }
-        for consumer in entry.homes() {
-            add(inputs, fleet, plan, consumer, identity, (source, prefix), homes(&origin));
+        for consumer in homes(plan, identity) {
+            let providers = homes(plan, &origin);
+            add(inputs, fleet, plan, &consumer, identity, (source, prefix), providers);
         }
     }
     for shared in &inputs.desired.shared_services {
         let identity = services::service(&shared.identity.namespace, &shared.identity.name);
-        let placed = homes(&identity);
+        let placed = homes(plan, &identity);
         if variants(entries, &identity).is_empty() && !inputs.desired.is_rendering() {
             let cause = format!("{} shares nothing, because {identity} is not in the repository", shared.identity);
             plan.problems.push(Problem::error(&shared.origin.at, cause, "give the two the same name and namespace"));
         }
         for consumer in chosen(fleet, shared.spec.consumers()).intersection(&placed) {
-            let mut providers = &chosen(fleet, shared.spec.providers()) & &placed;
-            providers.remove(consumer);
+            let providers = &chosen(fleet, shared.spec.providers()) & &placed;
             add(inputs, fleet, plan, consumer, &identity, (&identity.name, ""), providers);
         }
     }
@@ -142,6 +151,8 @@ fn add(
     let is_down = |name: &String| fleet.get(name).is_none_or(|member| member.status.is_down());
     // If all look dead and the fault is probably ours, their endpoints are still the best there are.
     let is_hopeless = fleet.blind && providers.iter().all(is_down);
-    let (failed, providers) = providers.into_iter().partition(|name| is_down(name) && !is_hopeless);
+    // Under its own name, a Service has its own cluster's endpoints already.
+    let others = providers.into_iter().filter(|name| name != consumer || !prefix.is_empty());
+    let (failed, providers) = others.partition(|name| is_down(name) && !is_hopeless);
     planned.imports.routes.insert(service.clone(), Route { source: source.into(), prefix, providers, failed });
 }

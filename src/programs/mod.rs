@@ -11,15 +11,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use run::{Limits, die_with_parent, finish, output};
-pub use secret::Secret;
+pub use secret::{Secret, random_text};
 pub use tool::{Fault, Tool};
+
+/// The programs that repositories and commands need, and that can be downloaded.
+pub const HELPERS: [&str; 4] = ["helm", "kustomize", "sops", "kubectl"];
 
 /// The program on `PATH`, else a pinned build that is downloaded once into the cache.
 pub async fn find_or_download(program: &str) -> Result<PathBuf> {
     match on_path(program) {
         Some(path) => Ok(path),
-        None => download::fetch(program, &cache_folder()?.join("programs")).await,
+        None => pinned(program).await,
     }
+}
+
+pub async fn pinned(program: &str) -> Result<PathBuf> {
+    download::fetch(program, &cache_folder()?.join("programs")).await
 }
 
 /// The same for code that blocks, on whatever thread.

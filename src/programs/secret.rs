@@ -27,3 +27,9 @@ impl Secret {
             .with_context(|| format!("{name} is empty, or cannot be read"))
     }
 }
+
+pub fn random_text() -> Result<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).ok().context("there is no source of randomness")?;
+    Ok(hex::encode(bytes))
+}

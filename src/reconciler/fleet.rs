@@ -12,6 +12,7 @@ use super::hub::Approvable;
 use super::link::Link;
 use super::revisions::Loaded;
 use super::{Settings, Snapshot};
+use crate::api::cluster::Cluster;
 use crate::api::identity::Identity;
 use crate::api::problem::{Problem, count};
 use crate::api::progress::{Decisions, RolloutState, RolloutStatus, Step};
@@ -20,7 +21,7 @@ use crate::interpret::{Executor, Interpreter};
 use crate::load::Desired;
 use crate::load::helm::Workshop;
 use crate::member::cluster_api::admit;
-use crate::member::{Deed, Directions, Member};
+use crate::member::{Api, Deed, Directions, Member, Terms};
 use crate::plan::{self, Inputs, Memo, Observed, Options, Plan, readiness};
 use crate::services::{Part, Sharing};
 use crate::status::{self, FORMAT_VERSION, Gathered, Status, Summary};
@@ -142,7 +143,8 @@ impl Fleet {
             unconfirmed: loaded.unconfirmed,
             ..Options::default()
         };
-        (self.loaded, self.written, self.is_stale) = (loaded, Arc::new(desired), true);
+        self.loaded = loaded;
+        self.set_written(desired);
         self.archive.remember(self.options.commit.clone(), self.written.clone());
     }
 
@@ -179,27 +181,41 @@ impl Fleet {
             Arc::new(Interpreter::new(&self.desired, self.observed.apis(), Arc::new(self.executor.clone())));
     }
 
+    fn terms_for(&self, cluster: &Cluster) -> Terms {
+        let probe_interval = readiness::probe_interval(&self.written.fleet.failover);
+        Terms { probe_interval, grades: cluster.spec.grades(), observe_only: self.settings.access.observe_only }
+    }
+
+    /// An observer shows where a rollout would end, since no stage of it would ever pass.
+    fn set_written(&mut self, mut desired: Desired) {
+        desired.rollouts.retain(|_| !self.settings.access.observe_only);
+        (self.written, self.is_stale) = (Arc::new(desired), true);
+    }
+
+    fn out_of_reach(&self) -> Vec<Problem> {
+        let problem = |cluster: &Arc<Cluster>| {
+            let cause = format!("cluster {} is in Pull mode, and its agent cannot connect here", cluster.name);
+            Problem::error(&cluster.at, cause, "use `flotilla run` with --agent-key-file; the other clusters carry on")
+        };
+        self.desired.clusters.iter().filter(|cluster| self.links[&cluster.name].is_out_of_reach).map(problem).collect()
+    }
+
     /// Starts and stops members' tasks to match the Clusters. Stopping one deletes nothing on it.
     fn match_members(&mut self) {
         let mut old = std::mem::take(&mut self.links);
         for cluster in &self.written.clusters {
             let link = old.remove(&cluster.name).filter(|link| link.member.serves(cluster)).unwrap_or_else(|| {
-                let probe_interval = readiness::probe_interval(&self.written.fleet.failover);
                 let first = Directions {
                     generation: 1,
                     orders: Arc::default(),
                     interpreter: self.interpreter.clone(),
-                    probe_interval,
+                    terms: self.terms_for(cluster),
                     census: 0,
                 };
-                Link::new(Member::start(
-                    cluster.clone(),
-                    self.settings.access.clone(),
-                    self.executor.clone(),
-                    first,
-                    self.reported.clone(),
-                    self.deeds.0.clone(),
-                ))
+                let api = Arc::new(Api::for_reconciler(cluster.clone(), self.settings.access.clone()));
+                let member =
+                    Member::start(api, self.executor.clone(), first, self.reported.clone(), self.deeds.0.clone());
+                Link::new(member, self.settings.takes_agents)
             });
             self.links.insert(cluster.name.clone(), link);
         }
@@ -233,7 +249,7 @@ impl Fleet {
 
     fn assemble_again(&mut self) {
         if let Ok(desired) = self.loaded.assemble(&self.observed) {
-            (self.written, self.is_stale) = (Arc::new(desired), true);
+            self.set_written(desired);
         }
     }
 
@@ -260,6 +276,7 @@ impl Fleet {
             let (api, imports) = (link.member.api.clone(), plan.clusters[name].imports.clone());
             let (is_answering, is_paused) =
                 (link.report.live.answering, link.report.paused.is_some() || !link.report.live.has_notes);
+            let is_paused = is_paused || self.settings.access.observe_only;
             (name.clone(), Part { api, imports, is_answering, is_paused })
         };
         self.sharing.direct(self.links.iter().map(part).collect());
@@ -291,11 +308,7 @@ impl Fleet {
         let mut members = BTreeMap::new();
         for cluster in &self.desired.clusters {
             let link = &self.links[&cluster.name];
-            link.direct(
-                &plan.clusters[&cluster.name].orders,
-                &self.interpreter,
-                readiness::probe_interval(&self.desired.fleet.failover),
-            );
+            link.direct(&plan.clusters[&cluster.name].orders, &self.interpreter, self.terms_for(cluster));
             members.insert(cluster.name.clone(), (cluster.clone(), link.report.clone()));
         }
         let mut gathered = status::gather(&plan, &members, &self.interpreter);
@@ -314,6 +327,7 @@ impl Fleet {
             &plan.problems,
             &gathered.problems,
             &undiscovered,
+            &self.out_of_reach(),
             &self.share_services(&plan),
         ]
         .concat();
@@ -338,6 +352,7 @@ impl Fleet {
             commit: commit.map(|commit| commit.id.to_string()),
             subject: commit.map(|commit| commit.summary.clone()).unwrap_or_default(),
             refused_commit: None,
+            observe_only: self.settings.access.observe_only,
             branch: commit.map(|_| self.loaded.revision.branch.clone()),
             synced,
             healthy: is_worked_out && is_complete && gathered.unhealthy.is_empty() && !is_moving,
@@ -409,7 +424,7 @@ impl Fleet {
                 gathered.unfinished[name],
             ) {
                 (Some(failure), _) => format!("cannot be reached: {}", failure.message),
-                _ if is_explained => continue,
+                _ if is_explained || link.is_out_of_reach => continue,
                 _ if !link.report.live.listed => "has not answered in time".into(),
                 (None, 0) => continue,
                 (None, unfinished) => format!("has {} not done", count(unfinished, "change")),

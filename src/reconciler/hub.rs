@@ -92,7 +92,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
         let (fetch, asked, view, requests) = Default::default();
-        let (history, metrics) = (Mutex::new(History::open(&settings)), Metrics::new()?);
+        let (history, metrics) = (Mutex::new(History::open(&settings)), Metrics::new(settings.access.gate.clone())?);
         Ok(Arc::new(Self { settings: Arc::new(settings), metrics, fetch, asked, view, history, requests }))
     }
 
@@ -130,8 +130,8 @@ impl Hub {
 
     /// Goes through the status store, as the command line does. Blocks.
     pub fn decide(&self, rollout: &str, decision: &Decision) -> Result<()> {
-        let Settings { source, path, status_branch, access, .. } = &*self.settings;
-        Store::open(source, path, status_branch, &access.fleet)?.decide(rollout, decision)?;
+        let Settings { source, path, status, .. } = &*self.settings;
+        Store::open(source, path, status)?.decide(rollout, decision)?;
         self.fetch_now();
         Ok(())
     }

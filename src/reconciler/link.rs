@@ -9,7 +9,7 @@ use crate::api::cluster::{ClusterStatus, Condition};
 use crate::api::fleet::FailoverSettings;
 use crate::api::time::Timestamp;
 use crate::interpret::Interpreter;
-use crate::member::{Directions, Member, Outcome, Report, capacity};
+use crate::member::{Directions, Member, Outcome, Report, Terms, capacity};
 use crate::plan::{Orders, readiness};
 
 /// How long first placements wait for a member that refuses connections, is silent, or is listing its objects.
@@ -24,6 +24,8 @@ const PATIENCE_TRANSIENT: Duration = Duration::from_secs(15);
 pub struct Link {
     pub member: Member,
     pub report: Arc<Report>,
+    /// It is a Pull member, and this process takes no agents.
+    pub is_out_of_reach: bool,
     started: Instant,
     was_observed: bool,
     was_listed: bool,
@@ -32,8 +34,9 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(member: Member) -> Self {
+    pub fn new(member: Member, takes_agents: bool) -> Self {
         Self {
+            is_out_of_reach: member.api.dock().is_some() && !takes_agents,
             member,
             report: Arc::default(),
             started: Instant::now(),
@@ -44,6 +47,10 @@ impl Link {
     }
 
     pub fn take_report(&mut self) {
+        // Its silence says nothing of the cluster, and must not lead to a failover.
+        if self.is_out_of_reach {
+            return;
+        }
         let report = self.member.reports.borrow_and_update().clone();
         let has_progressed = (report.applied, report.removed) != (self.report.applied, self.report.removed);
         self.report = report;
@@ -60,7 +67,7 @@ impl Link {
     /// Until when first placements wait for it.
     pub fn awaited_until(&self) -> Option<Instant> {
         let wait = match &self.report.probes {
-            _ if self.was_observed => return None,
+            _ if self.was_observed || self.is_out_of_reach => return None,
             Some(probes) if probes.failure.is_some() => WAIT_REFUSED,
             _ if self.report.apis.is_some() && !self.report.live.listed && self.report.troubles.is_empty() => {
                 WAIT_LISTING
@@ -98,22 +105,22 @@ impl Link {
     /// It has done what it can of its newest orders.
     pub fn is_settled(&self) -> bool {
         let is_cut_off = self.troubled_since.is_some() && !self.report.live.listed;
-        self.report.generation == self.member.directions.borrow().generation
-            && (self.report.idle || is_cut_off)
-            && self.patient_until().is_none()
+        self.is_out_of_reach
+            || self.report.generation == self.member.directions.borrow().generation
+                && (self.report.idle || is_cut_off)
+                && self.patient_until().is_none()
     }
 
-    pub fn direct(&self, orders: &Orders, interpreter: &Arc<Interpreter>, probe_interval: Duration) {
+    pub fn direct(&self, orders: &Orders, interpreter: &Arc<Interpreter>, terms: Terms) {
         self.member.directions.send_if_modified(|told| {
-            let is_news = *told.orders != *orders
-                || told.interpreter.digest != interpreter.digest
-                || told.probe_interval != probe_interval;
+            let is_news =
+                *told.orders != *orders || told.interpreter.digest != interpreter.digest || told.terms != terms;
             if is_news {
                 *told = Directions {
                     generation: told.generation + 1,
                     orders: Arc::new(orders.clone()),
                     interpreter: interpreter.clone(),
-                    probe_interval,
+                    terms,
                     census: told.census,
                 };
             }

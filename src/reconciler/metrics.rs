@@ -9,10 +9,11 @@ use super::{Round, View};
 use crate::api::cluster::ResourceSummary;
 use crate::api::problem::Severity;
 use crate::api::progress::RolloutState;
-use crate::member::DeedKind;
+use crate::member::{DeedKind, Gate};
 
 pub struct Metrics {
     registry: Registry,
+    gate: Gate,
     pub(super) commit_to_applied: Histogram,
     scheduling: Histogram,
     applies: IntCounterVec,
@@ -28,7 +29,7 @@ fn registry() -> Result<Registry> {
 }
 
 impl Metrics {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(gate: Gate) -> Result<Self> {
         let registry = registry()?;
         let counter = |name: &str, help: &str, labels: &[&str]| -> Result<_> {
             let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
@@ -61,6 +62,7 @@ impl Metrics {
             notifications: counter("notifications_total", "Notifications sent or given up.", &["result"])?,
             last_fetch,
             registry,
+            gate,
         })
     }
 
@@ -96,6 +98,11 @@ impl Metrics {
             gauges.register(Box::new(gauge.clone()))?;
             Ok(move |values: &[&str], value: f64| gauge.with_label_values(values).add(value))
         };
+        gauge("leader", "Whether this replica is the one that deploys.", &[])?(&[], self.gate.is_open().into());
+        // A standby knows nothing of the fleet, and its zeros would raise alerts.
+        if !self.gate.is_open() {
+            return Ok(TextEncoder::new().encode_to_string(&gauges.gather())?);
+        }
         gauge("synced", "Whether all of the commit in force is applied.", &[])?(&[], summary.synced.into());
         gauge("healthy", "Whether all of the commit in force is applied and healthy.", &[])?(
             &[],

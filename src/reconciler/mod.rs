@@ -3,6 +3,7 @@
 mod alerts;
 mod archive;
 mod commit_status;
+mod election;
 mod fleet;
 pub mod history;
 mod hub;
@@ -23,6 +24,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
+pub use election::Election;
 pub use fleet::Round;
 pub use hub::{Hub, Snapshot, View};
 pub use notifier::NotifySettings;
@@ -39,7 +41,7 @@ use crate::plan::{Brake, Observed};
 use crate::search::Search;
 use crate::source::{Revision, SourceOptions};
 use crate::status::forge::Forge;
-use crate::status::{Store, Summary};
+use crate::status::{Store, StoreOptions, Summary};
 use fleet::Fleet;
 use journal::log;
 use poller::{News, fetch};
@@ -54,7 +56,7 @@ pub struct Settings {
     pub path: String,
     pub load: LoadSettings,
     pub charts: ChartAccess,
-    pub status_branch: String,
+    pub status: StoreOptions,
     pub access: Arc<Access>,
     pub brake: Brake,
     pub trust_trailer: bool,
@@ -62,6 +64,8 @@ pub struct Settings {
     /// Where `run` sets commit statuses.
     pub forge: Option<Forge>,
     pub notify: NotifySettings,
+    /// Pull members' agents can connect.
+    pub takes_agents: bool,
     /// `sync` has none.
     pub search: Option<Search>,
 }
@@ -89,8 +93,8 @@ impl Reconciler {
     async fn start(settings: Arc<Settings>) -> Result<(Self, Revisions, Summary)> {
         let shared = settings.clone();
         let open = move || -> Result<_> {
-            let Settings { source, load, path, status_branch, access, .. } = &*shared;
-            let (mut store, mut warnings) = (Store::open(source, path, status_branch, &access.fleet)?, Vec::new());
+            let Settings { source, load, path, status, access, .. } = &*shared;
+            let (mut store, mut warnings) = (Store::open(source, path, status)?, Vec::new());
             let stored = store.read(&mut warnings)?.unwrap_or_default();
             warnings.iter().for_each(log);
             Ok((
@@ -108,7 +112,7 @@ impl Reconciler {
             None => Vec::new(),
         };
         let executor = Executor::new(settings.access.allowed.clone());
-        let (interpreted, publisher) = (executor.progress(), Publisher::start(store));
+        let (interpreted, publisher) = (executor.progress(), Publisher::start(store, settings.access.gate.clone()));
         let (fleet, refusal, source_trouble) = Default::default();
         let (next_round, workshop) = (Instant::now(), Workshop::new(settings.charts.clone()));
         Ok((

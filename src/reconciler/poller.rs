@@ -27,7 +27,7 @@ pub enum News {
 pub fn fetch(revisions: &mut Revisions, settings: &Settings, has_force: bool) -> Vec<News> {
     let next = revisions.next().and_then(|next| {
         ensure!(
-            next.as_ref().is_none_or(|next| next.revision.branch != settings.status_branch),
+            next.as_ref().is_none_or(|next| next.revision.branch != settings.status.branch),
             "the status branch cannot be the deployed branch"
         );
         Ok(next)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 
 use crate::api::progress::{Decisions, RolloutState};
+use crate::member::Gate;
 use crate::status::{Status, Store};
 
 /// However much happens, the branch gains at most one commit in this time.
@@ -22,11 +23,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn start(store: Store) -> Self {
+    pub fn start(store: Store, gate: Gate) -> Self {
         let (newest, closing) = (watch::Sender::new(None), watch::Sender::new(false));
-        let (refresh, (decided, decisions)) = (Arc::new(Notify::new()), watch::channel(store.decisions.clone()));
+        let (refresh, (decided, decisions)) = (Arc::new(Notify::new()), watch::channel(store.decisions()));
         let task = tokio::spawn(publish_until_closed(
             store,
+            gate,
             newest.subscribe(),
             closing.subscribe(),
             refresh.clone(),
@@ -62,6 +64,7 @@ impl Publisher {
 
 async fn publish_until_closed(
     mut store: Store,
+    gate: Gate,
     mut newest: watch::Receiver<Option<Arc<Status>>>,
     mut closing: watch::Receiver<bool>,
     refresh: Arc<Notify>,
@@ -76,17 +79,15 @@ async fn publish_until_closed(
             () = refresh.notified() => true,
         };
         let is_last = *closing.borrow();
-        let Some(status) = newest.borrow_and_update().clone() else { continue };
-        let publish =
-            move |store: &mut Store| if is_refresh { store.refresh().map(|()| None) } else { store.publish(&status) };
+        let Some(status) = newest.borrow_and_update().clone().filter(|_| gate.is_open()) else { continue };
+        let publish = move |store: &mut Store| if is_refresh { store.refresh() } else { store.publish(&status) };
         let published = tokio::task::spawn_blocking(move || (publish(&mut store), store)).await;
         let (result, returned) = published.expect("publishing does not panic");
         store = returned;
-        decided.send_if_modified(|known| std::mem::replace(known, store.decisions.clone()) != store.decisions);
+        decided.send_if_modified(|known| std::mem::replace(known, store.decisions()) != *known);
         let pause = match result {
-            Ok(_) if is_refresh => continue,
-            Ok(commit) => {
-                commit.inspect(|commit| tracing::debug!(%commit, "published status"));
+            Ok(()) if is_refresh => continue,
+            Ok(()) => {
                 last_error.take().inspect(|_| tracing::info!("status is published again"));
                 retry = FIRST_RETRY;
                 COMMIT_GAP

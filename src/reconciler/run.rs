@@ -38,7 +38,11 @@ pub async fn run(hub: Arc<Hub>, interval: Duration, stop: impl Future<Output = (
     let mut audience = Audience {
         hub: hub.clone(),
         journal: Journal::default(),
-        statuses: settings.forge.clone().map(|forge| CommitStatuses::start(forge, &settings.access.fleet)),
+        statuses: settings
+            .forge
+            .clone()
+            .filter(|_| !settings.access.observe_only)
+            .map(|forge| CommitStatuses::start(forge, &settings.access.fleet)),
         alerts: Alerts::after(&stored),
         notifier: Notifier::new(hub.clone()),
         unsettled_since: None,
@@ -103,9 +107,9 @@ impl Audience {
             self.unsettled_since = None;
             reconciler.publisher.offer(&round.status);
             let summary = &round.status.summary;
-            for alert in
-                self.alerts.of_status((&round).into(), Instant::now()).into_iter().chain(alerts::of_evictions(&round))
-            {
+            let alerts =
+                self.alerts.of_status((&round).into(), Instant::now()).into_iter().chain(alerts::of_evictions(&round));
+            for alert in alerts.filter(|_| !summary.observe_only) {
                 self.notifier.tell(&round.snapshot.desired.fleet.notifications, summary.commit.as_deref(), &alert);
             }
             let state = format!("{}: {}", round.snapshot.revision.shown(), round.status.state());

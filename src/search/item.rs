@@ -34,7 +34,7 @@ pub struct Item {
 impl Item {
     /// `hidden` has every value that the fleet decrypts.
     pub fn new(mut object: Value, hidden: &Vault) -> Self {
-        let kind = GroupKind::of(&object);
+        let (kind, has_hidden_values) = (GroupKind::of(&object), Copy::marked_on(&object).stamp.hidden);
         remove_key(&mut object, "/metadata", "managedFields");
         remove_key(&mut object, "/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
         // A name is no secret, even where it is also a decrypted value.
@@ -45,7 +45,7 @@ impl Item {
         types.into_iter().for_each(|(key, value)| object[key] = value);
         let json = match object.to_string() {
             _ if kind.is_secret() => outline(&object, "a Secret's values are never cached"),
-            _ if Copy::marked_on(&object).stamp.hidden => outline(&object, "it holds decrypted or generated values"),
+            _ if has_hidden_values => outline(&object, "it holds decrypted or generated values"),
             whole if whole.len() > SIZE_LIMIT => outline(&object, "it is too large"),
             whole => whole,
         };
@@ -67,6 +67,12 @@ impl Item {
             labels: entries(&metadata["labels"]).map(|(key, value)| format!("{key}={}", text(value)).into()).collect(),
             json: json.into(),
         }
+    }
+
+    /// With nothing but its name, for when there is no room.
+    pub fn emptied(self) -> Self {
+        let (json, message, images, labels) = Default::default();
+        Self { json, message, images, labels, ..self }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -120,6 +126,7 @@ mod tests {
     fn no_secret_value_is_kept_wherever_it_stands() {
         let mut hidden = Vault::default();
         hidden.put("mask".into(), &"hunter2".into());
+        hidden.put("flag".into(), &"true".into());
         let stamped = json!({"name": "db", "annotations": {crate::api::marks::STAMP: r#"{"hidden":true}"#}});
         let applied = json!({"name": "db", "annotations": {"kapp.k14s.io/original": "s3cret"}});
         for object in [

@@ -101,9 +101,14 @@ impl Search {
         let mut hidden = self.common.hidden.write().unwrap_or_else(PoisonError::into_inner);
         desired.templates.iter().chain(releases).for_each(|template| hidden.absorb(&template.vault));
         drop(hidden);
-        let (mut old, mut indexed) = (std::mem::take(&mut stock.shelves), BTreeMap::<_, BTreeMap<_, _>>::new());
+        let (mut old, mut indexed) =
+            (std::mem::take(&mut stock.shelves), BTreeMap::<&OpenSearch, BTreeMap<_, _>>::new());
         for spec in desired.registries.iter().map(|registry| &registry.spec) {
-            let mut own = spec.backend_store.open_search.as_ref().map(|backend| indexed.entry(backend).or_default());
+            // Two indexers on one server would each sweep away the other's documents.
+            let backend = spec.backend_store.open_search.as_ref();
+            let backend =
+                backend.map(|own| indexed.keys().copied().find(|other| share_a_server(own, other)).unwrap_or(own));
+            let mut own = backend.map(|backend| indexed.entry(backend).or_default());
             for cluster in desired.clusters.iter().filter(|cluster| spec.target_cluster.matches(cluster)) {
                 for selector in &spec.resource_selectors {
                     let source = Source { cluster: cluster.name.clone(), selector: selector.clone() };
@@ -136,6 +141,11 @@ impl Search {
         let absent = absent.map(|(selector, _)| format!("no member serves {} {}", selector.api_version, selector.kind));
         absent.chain(stock.indexers.values().filter_map(Indexer::trouble)).collect()
     }
+}
+
+fn share_a_server(one: &OpenSearch, other: &OpenSearch) -> bool {
+    let plain = |address: &String| address.trim_end_matches('/').to_lowercase();
+    one.addresses.iter().any(|address| other.addresses.iter().any(|theirs| plain(address) == plain(theirs)))
 }
 
 /// The objects that `admits` takes, in order and each once, and what may be missing from them.

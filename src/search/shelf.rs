@@ -18,6 +18,8 @@ pub struct Common {
     pub hidden: RwLock<Vault>,
     pub changes: watch::Sender<()>,
     pub size: AtomicUsize,
+    /// Of what has been read and is not shelved yet, which for a list is all of it.
+    pub arriving: AtomicUsize,
     pub size_limit: usize,
 }
 
@@ -37,11 +39,12 @@ pub struct Shelf {
     pub source: Source,
     common: Arc<Common>,
     content: Mutex<Content>,
+    arriving: AtomicUsize,
 }
 
 impl Shelf {
     pub fn new(source: Source, common: Arc<Common>) -> Self {
-        Self { source, common, content: Mutex::default() }
+        Self { source, common, content: Mutex::default(), arriving: AtomicUsize::new(0) }
     }
 
     fn content(&self) -> MutexGuard<'_, Content> {
@@ -84,7 +87,7 @@ impl Shelf {
             let selector = &shelf.source.selector;
             (object["apiVersion"], object["kind"]) =
                 (selector.api_version.as_str().into(), selector.kind.as_str().into());
-            Item::new(object, &shelf.common.hidden.read().unwrap_or_else(PoisonError::into_inner))
+            shelf.admit(Item::new(object, &shelf.common.hidden.read().unwrap_or_else(PoisonError::into_inner)))
         };
         let watch = follow(api, format!("{collection}?"), trim, sender, |change| change);
         Background::spawn(async move {
@@ -95,7 +98,21 @@ impl Shelf {
         })
     }
 
+    fn admit(&self, item: Item) -> Item {
+        if self.common.arriving.load(Ordering::Relaxed) > self.common.size_limit {
+            return item.emptied();
+        }
+        self.common.arriving.fetch_add(item.size(), Ordering::Relaxed);
+        self.arriving.fetch_add(item.size(), Ordering::Relaxed);
+        item
+    }
+
+    fn forget_arrivals(&self) {
+        self.common.arriving.fetch_sub(self.arriving.swap(0, Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     pub fn absorb(&self, change: Change<Item>) {
+        self.forget_arrivals();
         let mut content = self.content();
         let others = self.common.size.load(Ordering::Relaxed).saturating_sub(content.size);
         let (before, room) = (content.size, self.common.size_limit.saturating_sub(others));
@@ -122,7 +139,7 @@ impl Content {
 
     fn put(&mut self, item: Item, room: usize) {
         self.remove(&item);
-        if self.size + item.size() > room {
+        if self.size + item.size() > room || item.json.is_empty() {
             return self.is_short = true;
         }
         self.size += item.size();
@@ -132,6 +149,7 @@ impl Content {
 
 impl Drop for Shelf {
     fn drop(&mut self) {
+        self.forget_arrivals();
         self.common.size.fetch_sub(self.content().size, Ordering::Relaxed);
     }
 }
@@ -154,6 +172,10 @@ mod tests {
         assert_eq!((shelf.items().len(), shelf.gap()), (2, None));
         shelf.absorb(Change::Put(item("c")));
         assert!(shelf.items().len() == 2 && shelf.gap().unwrap().contains("--search-memory"));
+        assert_eq!(
+            ["d", "e", "f", "g"].map(|name| shelf.admit(item(name)).json.is_empty()),
+            [false, false, false, true]
+        );
         drop(shelf);
         assert_eq!(common.size.load(Ordering::Relaxed), 0);
     }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::guard::header;
 use super::{Refusal, Secret, Server};
 use crate::api::digest::Digest;
+use crate::programs::random_text;
 
 const SHORTEST_TOKEN: usize = 16;
 const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
@@ -127,12 +128,6 @@ impl Sessions {
     }
 }
 
-pub fn random_text() -> Result<String> {
-    let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).ok().context("there is no source of randomness")?;
-    Ok(hex::encode(bytes))
-}
-
 impl Server {
     pub(super) fn identify(&self, headers: &HeaderMap) -> Option<Caller> {
         if !self.settings.has_login() {
@@ -145,6 +140,14 @@ impl Server {
             .get(&Digest::of_bytes(self.cookie(headers, "session")?))
             .filter(|session| session.since.elapsed() < SESSION_LIFETIME)?;
         session.token.map_or(Some(session.caller.clone()), |token| self.settings.tokens.owner(token))
+    }
+
+    /// Also by an ID token, as kubectl's login plugins send one.
+    pub(super) async fn identify_anyhow(&self, headers: &HeaderMap) -> Option<Caller> {
+        match (self.identify(headers), &self.settings.oidc) {
+            (None, Some(provider)) => provider.bearer(bearer(headers)?).await,
+            (known, _) => known,
+        }
     }
 
     /// Browsers share cookies between the ports of a host.

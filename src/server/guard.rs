@@ -54,9 +54,11 @@ impl Limiter {
 pub async fn guard(State(server): State<Arc<Server>>, mut request: Request, next: Next) -> Response {
     let answer = async {
         server.check_site(request.headers())?;
-        let caller = server.identify(request.headers());
-        // Probes, webhooks and each login are counted apart, so that strangers behind one proxy cannot use up their share.
-        let purpose = ["/healthz", "/readyz", "/webhooks/git"].iter().find(|path| **path == request.uri().path());
+        let caller = server.identify_anyhow(request.headers()).await;
+        // Probes, webhooks, agents and each login are counted apart, so that strangers behind one proxy cannot use up their share.
+        let purpose = ["/healthz", "/readyz", "/webhooks/git", "/agent/connection", "/agent/credential"]
+            .iter()
+            .find(|path| **path == request.uri().path());
         let key = caller.as_ref().map_or_else(
             || format!("from {:?} for {purpose:?}", request.extensions().get::<IpAddr>()),
             |caller| format!("as {}", caller.name),

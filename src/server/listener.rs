@@ -32,10 +32,10 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(1800);
 const HEAD_LIMIT: usize = 64 << 10;
 
 pub struct Listener {
-    socket: TcpListener,
+    pub(super) socket: TcpListener,
     /// The certificate's file and the key's. They are read for each connection, so that renewal needs no restart.
     tls: Option<(PathBuf, PathBuf)>,
-    pub(super) address: SocketAddr,
+    pub address: SocketAddr,
     pub url: Url,
 }
 

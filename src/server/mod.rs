@@ -2,17 +2,20 @@
 
 mod access;
 mod actions;
+mod agents;
 mod assets;
 mod copies;
 mod guard;
 mod index;
 mod listener;
 mod oidc;
+mod probes;
 mod proxy;
 mod reading;
 mod refusal;
 mod routes;
 mod search;
+mod standby;
 mod webhook;
 
 use std::net::SocketAddr;
@@ -23,8 +26,10 @@ use tokio::sync::{Mutex, Semaphore};
 use url::Url;
 
 pub use access::Tokens;
+pub use agents::AgentTerms;
 pub use listener::Listener;
 pub use oidc::{Grant, Provider};
+pub use probes::serve_probes;
 pub use proxy::Proxy;
 
 use crate::member::Background;
@@ -44,6 +49,7 @@ pub struct ServerSettings {
     pub oidc: Option<Provider>,
     pub webhook_secret: Option<Secret>,
     pub proxy: Option<Proxy>,
+    pub agents: Option<AgentTerms>,
     /// For each caller, in a second.
     pub request_rate: u32,
 }

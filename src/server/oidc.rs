@@ -15,13 +15,14 @@ use serde_json::Value;
 use sha2::Digest as _;
 use url::Url;
 
-use super::access::{Caller, Role, random_text};
+use super::access::{Caller, Role};
 use super::{Refusal, Secret, Server};
 use crate::api::allow_list::may_carry_secrets;
 use crate::api::digest::Digest;
 use crate::api::json::{items, text};
 use crate::api::problem::{clipped, printable};
 use crate::member::encode;
+use crate::programs::random_text;
 
 const LOGIN_LIFETIME: Duration = Duration::from_secs(600);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
@@ -150,6 +151,7 @@ impl Provider {
             .find(|key| head.kid.as_ref().is_none_or(|id| key["kid"] == *id))
             .context("its key is not published")?;
         let mut rules = Validation::new(head.alg);
+        rules.leeway = 0;
         rules.set_audience(&[&self.client_id]);
         rules.set_issuer(&[issuer]);
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);

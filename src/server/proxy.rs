@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::Response;
 use futures::StreamExt;
 use http_body_util::BodyExt;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::access::{Caller, bearer};
 use super::refusal::ForKubectl;
@@ -26,9 +26,32 @@ const OPEN_LIMIT: usize = 200;
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub struct Proxy {
-    /// For each cluster, the member's client and the one made from it.
-    impersonators: Mutex<HashMap<String, [Arc<Api>; 2]>>,
+    impersonators: Mutex<HashMap<String, Arc<Impersonator>>>,
     open: Arc<Semaphore>,
+}
+
+struct Impersonator {
+    made_from: Arc<Api>,
+    api: Api,
+    is_proven: OnceCell<()>,
+}
+
+/// Behind a gateway that drops the header, every caller would have Flotilla's own rights. A refusal names who was refused.
+async fn prove_impersonation(api: &Api) -> anyhow::Result<()> {
+    let (user, cluster) = (format!("{PREFIX}impersonation:check"), &api.cluster.name);
+    let request = http::Request::get("/api/v1/namespaces/kube-system/secrets/flotilla-impersonation-check")
+        .header("impersonate-user", &user);
+    let response = api
+        .forward(request.body(Vec::new())?)
+        .await
+        .map_err(|error| anyhow::anyhow!("cannot reach {cluster}: {error}"))?;
+    let (code, said) =
+        (response.status(), axum::body::to_bytes(Body::new(response.into_body()), relay::BODY_LIMIT).await?);
+    anyhow::ensure!(
+        String::from_utf8_lossy(&said).contains(&user),
+        "{cluster} answered a check of impersonation with HTTP {code}; something before it may drop the Impersonate headers"
+    );
+    Ok(())
 }
 
 impl Default for Proxy {
@@ -63,20 +86,19 @@ fn acting_as(caller: &Caller, given: &HeaderMap) -> Result<HeaderMap, Refusal> {
 impl Server {
     /// A cookie does not count, or a pod's page could be opened, and act, as the dashboard.
     async fn proxy_caller(&self, headers: &HeaderMap) -> Option<Caller> {
-        let token = bearer(headers)?;
-        match (self.identify(headers), &self.settings.oidc) {
-            (None, Some(provider)) => provider.bearer(token).await,
-            (known, _) => known,
-        }
+        bearer(headers)?;
+        self.identify_anyhow(headers).await
     }
 
-    fn impersonator(&self, proxy: &Proxy, cluster: &str) -> Result<Arc<Api>, Refusal> {
+    fn impersonator(&self, proxy: &Proxy, cluster: &str) -> Result<Arc<Impersonator>, Refusal> {
         let view = self.hub.view();
         let member = |name: &str| view.snapshot.as_ref()?.members.get(name).map(|(api, _)| api);
         let api = member(cluster).ok_or(Refusal::missing(format!("cluster `{cluster}`")))?;
         let mut known = proxy.impersonators.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|name, [made_from, _]| member(name).is_some_and(|api| Arc::ptr_eq(api, made_from)));
-        Ok(known.entry(cluster.into()).or_insert_with(|| [api.clone(), Arc::new(api.impersonator())])[1].clone())
+        known.retain(|name, known| member(name).is_some_and(|api| Arc::ptr_eq(api, &known.made_from)));
+        let made =
+            || Arc::new(Impersonator { made_from: api.clone(), api: api.impersonator(), is_proven: OnceCell::new() });
+        Ok(known.entry(cluster.into()).or_insert_with(made).clone())
     }
 
     /// Ends once the token that opened a stream no longer counts.
@@ -97,7 +119,8 @@ pub async fn forward(State(server): State<Arc<Server>>, mut request: Request) ->
     let (upgrade, (head, body)) = (hyper::upgrade::on(&mut request), request.into_parts());
     let caller = server.proxy_caller(&head.headers).await.ok_or(unknown)?;
     let (cluster, path) = destination(&head.uri).ok_or(Refusal::invalid("the path leaves the cluster"))?;
-    let api = server.impersonator(proxy, cluster)?;
+    let Impersonator { api, is_proven, .. } = &*server.impersonator(proxy, cluster)?;
+    is_proven.get_or_try_init(|| prove_impersonation(api)).await?;
     let busy = Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("{OPEN_LIMIT} proxied requests are open already"));
     let turn = proxy.open.clone().try_acquire_owned().or(Err(busy))?;
     let too_large =

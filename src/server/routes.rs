@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::access::{self, Access, Caller, Role};
-use super::{Refusal, Server, actions, assets, copies, guard, oidc, proxy, reading, search, webhook};
+use super::{Refusal, Server, actions, agents, assets, copies, guard, oidc, proxy, reading, search, webhook};
 use crate::api::json::{entries, items};
 
 const BODY_LIMIT: usize = 64 << 10;
@@ -53,6 +53,8 @@ pub fn router(server: Arc<Server>) -> Router {
     };
     router
         .route("/api/v1/openapi.json", get(async move || Json(document)))
+        .route("/agent/credential", post(agents::credential))
+        .route("/agent/connection", get(agents::connection))
         .route("/auth/token", post(access::log_in))
         .route("/auth/logout", post(access::log_out))
         .route("/auth/login", get(oidc::begin))
@@ -231,12 +233,8 @@ async fn readiness(State(server): State<Arc<Server>>) -> Result<&'static str, Re
 
 #[cfg(test)]
 mod tests {
-    /// `UPDATE=1 cargo test openapi` writes it anew.
     #[test]
-    fn the_openapi_document_in_docs_is_current() {
-        let (path, document) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/docs/openapi.json"), format!("{:#}\n", super::build().1));
-        std::env::var_os("UPDATE").inspect(|_| std::fs::write(path, &document).unwrap());
-        assert!(std::fs::read_to_string(path).unwrap() == document, "run `UPDATE=1 cargo test openapi`");
+    fn the_generated_openapi_document_is_current() {
+        crate::assert_generated("docs/openapi.json", &format!("{:#}\n", super::build().1));
     }
 }

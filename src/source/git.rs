@@ -157,6 +157,11 @@ impl GitRepo {
         is_vouched_for(self).then_some(()).context("the deployed branch does not have it")
     }
 
+    /// Whether the server lets these credentials begin a push. Nothing is sent.
+    pub fn check_push(&self) -> Result<()> {
+        self.remote.as_ref().map_or(Ok(()), |remote| remote.check_push(&self.repository))
+    }
+
     /// A branch's tip, without fetching it.
     pub fn announced_tip(&self, branch: &str) -> Result<Option<CommitId>> {
         Ok(self.heads()?.branches.get(branch).copied())

@@ -139,6 +139,12 @@ impl Remote {
         list().map_err(|error| self.explain("reach", &error))
     }
 
+    pub fn check_push(&self, repository: &Repository) -> Result<()> {
+        let mut remote = repository.remote_anonymous(&self.url)?;
+        let connected = remote.connect_auth(git2::Direction::Push, Some(self.callbacks()), Some(Self::proxy()));
+        connected.map(drop).map_err(|error| self.explain("push to", &error))
+    }
+
     /// `depth` is how many commits to take from each tip. Zero takes all that are new, and `i32::MAX` all there are.
     pub fn fetch(&self, repository: &mut Repository, refspecs: &[&str], depth: i32) -> Result<()> {
         let _guard = self.lock()?;

@@ -109,6 +109,9 @@ impl Gathered {
         for (identity, asked, at, hold) in works.chain(removals) {
             match outcome(report, identity, asked) {
                 Some(Outcome::Done(_)) => continue,
+                Some(Outcome::Foreseen(what)) => {
+                    self.problems.push(Problem::notice(at, format!("{identity} on {name} {what}"), ""))
+                }
                 // The plan has said why.
                 Some(Outcome::Held(_)) if matches!(hold, Some(Hold::Locked(_))) => {}
                 Some(Outcome::Held(reason))
@@ -201,7 +204,7 @@ fn member_status(
     let (applied, message) = match outcome {
         _ if planned.observed.status.is_down() => (false, "the cluster is not ready"),
         Some(Outcome::Done(note)) => (true, note.as_str()),
-        Some(Outcome::Held(reason)) => (false, reason.as_str()),
+        Some(Outcome::Held(reason) | Outcome::Foreseen(reason)) => (false, reason.as_str()),
         Some(Outcome::Failed(failure)) => (false, failure.cause.as_str()),
         None if work.is_none() => (false, "left as it is"),
         None => (false, "not applied yet"),

@@ -1,5 +1,7 @@
 //! What happened, gathered from the members and kept in the status store.
 
+mod branch;
+pub mod crd;
 mod decisions;
 pub mod forge;
 mod gather;
@@ -10,12 +12,13 @@ mod store;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use gather::{Gathered, HELD_PRUNES, gather};
 pub use objects::read_observed;
 pub use readme::{BindingRow, ClusterRow, RolloutRow};
-pub use store::Store;
+pub use store::{Form, Store, StoreOptions};
 
 use crate::api::binding::Binding;
 use crate::api::binding::Health;
@@ -30,7 +33,7 @@ use crate::plan::{Observed, ObservedCluster};
 pub const DEFAULT_BRANCH: &str = "flotilla/status";
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
     pub format_version: u32,
@@ -48,6 +51,9 @@ pub struct Summary {
     /// Everything is applied and pruned, with no error.
     pub synced: bool,
     pub healthy: bool,
+    /// Nothing is written, and notices say what would be.
+    #[serde(skip_serializing_if = "is_default")]
+    pub observe_only: bool,
     pub problems: Vec<Problem>,
     /// What each HelmRelease resolved to, by `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
@@ -87,6 +93,7 @@ impl Status {
         match &self.summary {
             _ if self.clusters.values().any(|(_, observed)| observed.status.paused.is_some()) => "PAUSED",
             summary if summary.problems.iter().any(Problem::is_error) => "Needs attention",
+            Summary { observe_only: true, .. } => "Observing only",
             summary if summary.rollouts.values().any(|rollout| rollout.state != RolloutState::Complete) => {
                 "Rolling out"
             }

@@ -41,9 +41,9 @@ pub struct ClusterBody {
 }
 
 /// Where a cluster is and how it is tainted. How to reach it is not published.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct PublishedSpec {
+pub struct PublishedSpec {
     sync_mode: String,
     #[serde(skip_serializing_if = "is_default")]
     provider: String,
@@ -58,7 +58,7 @@ struct PublishedSpec {
 pub fn cluster_object(cluster: &Cluster, observed: &ObservedCluster) -> Object<ClusterBody> {
     let ClusterSpec { provider, region, .. } = cluster.spec.clone();
     let spec = PublishedSpec {
-        sync_mode: "Push".into(),
+        sync_mode: if cluster.is_pull() { "Pull" } else { "Push" }.into(),
         provider,
         region,
         zones: cluster.spec.zones().into(),
@@ -75,7 +75,7 @@ pub fn cluster_object(cluster: &Cluster, observed: &ObservedCluster) -> Object<C
 }
 
 /// Karmada's `<name>-<kind>`, with a hash wherever that would be invalid or could collide.
-fn binding_name(key: &BindingKey) -> String {
+pub fn binding_name(key: &BindingKey) -> String {
     let identity = &key.identity;
     let plain = format!("{}-{}", identity.name, identity.kind.kind.to_lowercase());
     if plain.len() <= 120
@@ -135,6 +135,15 @@ impl Status {
         problems.retain(Problem::is_error);
     }
 
+    /// Adds one Cluster or binding that is not from a file.
+    pub fn read_value(&mut self, name: &str, object: Value, problems: &mut Vec<Problem>) {
+        let origin = yaml::Origin::at(Location::file(name));
+        let manifest = Manifest { object: Arc::new(object), digest: Digest::default(), origin, vault: Arc::default() };
+        let mut findings = Findings::default();
+        self.read_object(&manifest, &mut findings);
+        manifest.report(findings, problems);
+    }
+
     fn read_object(&mut self, manifest: &Manifest, findings: &mut Findings) -> Option<()> {
         let mut object = Value::clone(&manifest.object);
         let members_status = object.get("status").filter(|status| status.get("aggregatedStatus").is_some()).cloned();
@@ -143,8 +152,9 @@ impl Status {
             "Cluster" => {
                 let metadata = &manifest.object["metadata"];
                 let ClusterBody { spec, status } = deserialize(object, "", findings)?;
-                let PublishedSpec { provider, region, zones, taints, .. } = spec;
-                let spec = ClusterSpec { provider, region, zones, ..Default::default() };
+                let PublishedSpec { sync_mode, provider, region, zones, taints } = spec;
+                let sync_mode = (sync_mode == "Pull").then_some(cluster::SyncMode::Pull);
+                let spec = ClusterSpec { sync_mode, provider, region, zones, ..Default::default() };
                 let cluster = Cluster {
                     name: text(&metadata["name"]).into(),
                     labels: string_map(&metadata["labels"]),

@@ -59,7 +59,7 @@ impl RolloutRow {
     }
 }
 
-fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
+pub(super) fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
     let (spec, members) = (&binding.spec, &binding.status.aggregated_status);
     let share = |name: &String| match binding.target(name).filter(|_| spec.replicas > 0) {
         Some(target) => format!("{name}: {}", target.replicas),

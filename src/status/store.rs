@@ -1,330 +1,111 @@
-//! The status store: a branch of the repository, with a file in the state folder for what cannot go there.
+//! The status store, in either or both of its forms. Every call blocks.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 
-use super::objects::{binding_object, binding_path, cluster_object};
-use super::{FORMAT_VERSION, Status, Summary, decisions, read_observed};
-use crate::api::binding::Binding;
-use crate::api::digest::Digest;
-use crate::api::identity::BindingKey;
-use crate::api::problem::{Problem, printable, short_commit};
+use super::branch::Branch;
+use super::crd::Objects;
+use super::{Status, Summary};
+use crate::api::problem::Problem;
 use crate::api::progress::{Decision, Decisions};
-use crate::load::walk::join;
-use crate::load::yaml;
-use crate::programs::write_private;
-use crate::source::{Address, CommitId, EntryKind, GitRepo, PushError, SourceOptions, Tree, origin_of};
+use crate::member::Access;
+use crate::source::SourceOptions;
 
-const SUMMARY_FILE: &str = "status.yaml";
-const RACE_ATTEMPTS: usize = 4;
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Form {
+    Git,
+    Crd,
+    Both,
+}
 
-/// Status that is not on a branch, because the source is a folder or the push failed.
-#[derive(Serialize, Deserialize)]
-struct Unpublished {
-    /// The branch's tip at the time. If that has moved, the branch is newer.
-    tip: Option<String>,
-    summary: Summary,
-    objects: String,
+#[derive(Clone)]
+pub struct StoreOptions {
+    pub form: Form,
+    pub branch: String,
+    /// For the objects. With none, the namespace that Flotilla runs in.
+    pub namespace: Option<String>,
+    pub access: Arc<Access>,
 }
 
 pub struct Store {
-    git: Option<GitRepo>,
-    branch: String,
-    fleet: String,
-    file: PathBuf,
-    source: SourceOptions,
-    tip: Option<CommitId>,
-    /// The tip was read or written by this store, so it is ours to build on.
-    tip_checked: bool,
-    /// As last read. If the branch is lost, they are published again.
-    pub decisions: Decisions,
-    blobs: BTreeMap<BindingKey, (Arc<Binding>, CommitId)>,
+    /// With `crd` alone, it is only asked about the deployed branch.
+    branch: Branch,
+    uses_branch: bool,
+    objects: Option<Objects>,
 }
 
 impl Store {
-    pub fn open(source: &SourceOptions, path: &str, branch: &str, fleet: &str) -> Result<Self> {
-        let git = match &source.address {
-            Address::Folder(_) => None,
-            address => {
-                Some(GitRepo::open(address, &source.credentials, &source.state_dir.join("status"))?.with_depth(1))
-            }
-        };
-        let name = Digest::of(&(source.address.canonical(), path, branch, fleet)).short();
-        let file = source.state_dir.join("unpublished").join(name).with_extension("json");
-        let (branch, fleet) = (branch.into(), fleet.into());
+    pub fn open(source: &SourceOptions, path: &str, options: &StoreOptions) -> Result<Self> {
         Ok(Self {
-            git,
-            branch,
-            fleet,
-            file,
-            source: source.clone(),
-            tip: None,
-            tip_checked: false,
-            decisions: Decisions::new(),
-            blobs: BTreeMap::new(),
+            branch: Branch::open(source, path, &options.branch, &options.access.fleet)?,
+            uses_branch: options.form != Form::Crd,
+            objects: (options.form != Form::Git).then(|| Objects::new(options)),
         })
     }
 
     /// The last status, if there is one. Parts that cannot be read are left out, with a warning.
     pub fn read(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
-        if let Some(git) = &mut self.git {
-            self.tip = git.branch_tip(&self.branch).unwrap_or_else(|error| {
-                warnings.push(Problem::warning(
-                    &Default::default(),
-                    format!("status may be out of date: {error:#}"),
-                    "",
-                ));
-                git.reference(&format!("refs/heads/{}", self.branch))
-            });
-        }
-        self.read_decisions();
-        let unpublished =
-            std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice::<Unpublished>(&bytes).ok());
-        if let Some(Unpublished { summary, objects, .. }) =
-            unpublished.filter(|kept| kept.tip == self.tip.map(|tip| tip.to_string()))
-        {
-            check_format(&summary)?;
-            let mut status = Status { summary, ..Status::default() };
-            status.read_file("", objects.as_bytes(), &mut Vec::new());
-            return Ok(Some(status));
-        }
-        self.git.as_ref().zip(self.tip).map_or(Ok(None), |(git, tip)| self.read_commit(git, tip, warnings))
+        self.newer(warnings, Branch::read)
+    }
+
+    /// The same, but a working tree that was never synced itself gets the status of its `origin`.
+    pub fn read_for_review(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
+        self.newer(warnings, Branch::read_for_review)
+    }
+
+    fn newer(
+        &mut self,
+        warnings: &mut Vec<Problem>,
+        read_branch: fn(&mut Branch, &mut Vec<Problem>) -> Result<Option<Status>>,
+    ) -> Result<Option<Status>> {
+        let on_branch = if self.uses_branch { read_branch(&mut self.branch, warnings)? } else { None };
+        let in_objects = match self.objects.as_mut().map(|objects| objects.read(warnings)) {
+            Some(Err(error)) if on_branch.is_some() => {
+                warnings.push(Problem::warning(&Default::default(), format!("{error:#}"), ""));
+                None
+            }
+            other => other.transpose()?.flatten(),
+        };
+        Ok(on_branch.into_iter().chain(in_objects).max_by_key(|status| status.changed_at))
     }
 
     /// Whether the deployed branch has moved since this status was written.
     pub fn is_behind(&self, summary: &Summary) -> Result<bool> {
-        let tip = self
-            .git
-            .as_ref()
-            .zip(summary.branch.as_ref())
-            .map(|(git, branch)| git.announced_tip(branch))
-            .transpose()?
-            .flatten();
-        Ok(tip.is_some_and(|tip| ![&summary.commit, &summary.refused_commit].contains(&&Some(tip.to_string()))))
+        self.branch.is_behind(summary)
     }
 
-    fn decisions_file(&self) -> PathBuf {
-        self.file.with_extension(decisions::FILE)
-    }
-
-    fn read_decisions(&mut self) {
-        let bytes = match &self.git {
-            Some(git) => self.tip.and_then(|tip| read_file(&git.tree(tip).ok()?, decisions::FILE)),
-            None => std::fs::read(self.decisions_file()).ok(),
-        };
-        self.decisions = bytes.and_then(|bytes| decisions::read(&bytes)).unwrap_or(std::mem::take(&mut self.decisions));
-    }
-
-    /// Fetches what others have written, and checks that the branch is ours to build on.
-    pub fn refresh(&mut self) -> Result<()> {
-        if let Some(git) = &mut self.git {
-            let tip = git.branch_tip(&self.branch)?;
-            if tip != self.tip || !self.tip_checked {
-                tip.map(|tip| check_ours(&git.tree(tip)?, &self.branch, &self.fleet)).transpose()?;
-                // The cache may have been made anew, without the blobs.
-                self.blobs.clear();
-                (self.tip, self.tip_checked) = (tip, true);
-            }
+    /// As last read, from both forms, the oldest first.
+    pub fn decisions(&self) -> Decisions {
+        let mut all = self.branch.decisions.clone();
+        for (rollout, more) in self.objects.iter().flat_map(|objects| &objects.decisions) {
+            let list = all.entry(rollout.clone()).or_default();
+            list.extend(more.iter().cloned());
+            list.sort_by_key(|decision| decision.at);
         }
-        self.read_decisions();
-        Ok(())
+        all
+    }
+
+    /// Fetches what others have decided.
+    pub fn refresh(&mut self) -> Result<()> {
+        let objects = self.objects.as_mut().map_or(Ok(()), Objects::refresh);
+        objects.and(if self.uses_branch { self.branch.refresh() } else { Ok(()) })
     }
 
     /// Records a decision, and changes nothing else.
     pub fn decide(&mut self, rollout: &str, decision: &Decision) -> Result<()> {
-        let message = printable(&format!("Rollout {rollout} {decision}")) + "\n\n[skip ci]\n";
-        for _ in 0..RACE_ATTEMPTS {
-            self.refresh()?;
-            let mut decided = self.decisions.clone();
-            decisions::add(&mut decided, rollout, decision)?;
-            let Some(git) = &self.git else { return write_private(&self.decisions_file(), decisions::write(&decided)) };
-            let mut files = BTreeMap::new();
-            self.tip.map(|tip| list_files(&git.tree(tip)?, "", &mut files)).transpose()?;
-            files.insert(decisions::FILE.into(), git.store_blob(decisions::write(&decided).as_bytes())?);
-            match git.publish(&self.branch, self.tip, &files, &message) {
-                Ok(_) => return self.refresh(),
-                Err(PushError::Raced) => {}
-                Err(PushError::Failed(error)) => return Err(error),
-            }
-        }
-        bail!("another writer keeps moving branch {}", self.branch)
-    }
-
-    /// The last status, but a working tree that was never synced itself gets the status of its `origin`.
-    pub fn read_for_review(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
-        let own = self.read(warnings)?;
-        let (Address::Folder(folder) | Address::Local(folder)) = &self.source.address else { return Ok(own) };
-        let open = |address: &Address| {
-            GitRepo::open(address, &self.source.credentials, &self.source.state_dir.join("status"))
-                .map(|git| git.with_depth(1))
-        };
-        let Some(clone) = own.is_none().then(|| open(&self.source.address).ok()).flatten() else { return Ok(own) };
-        if let Some(origin) = origin_of(folder) {
-            match open(&origin).and_then(|mut git| Ok((git.branch_tip(&self.branch)?, git))) {
-                Ok((Some(tip), git)) => return self.read_commit(&git, tip, warnings),
-                Ok(_) => {}
-                Err(error) => warnings.push(Problem::warning(
-                    &Default::default(),
-                    format!("status may be out of date: {error:#}"),
-                    "",
-                )),
-            }
-        }
-        let fetched = ["refs/heads", "refs/remotes/origin"]
-            .iter()
-            .find_map(|root| clone.reference(&format!("{root}/{}", self.branch)));
-        fetched.map_or(Ok(None), |tip| self.read_commit(&clone, tip, warnings))
-    }
-
-    fn read_commit(&self, git: &GitRepo, tip: CommitId, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
-        let tree = git.tree(tip)?;
-        let summary =
-            read_summary(&tree).unwrap_or_else(|| Summary { fleet: self.fleet.clone(), ..Summary::default() });
-        check_format(&summary)?;
-        if summary.fleet != self.fleet {
-            return Ok(None);
-        }
-        let mut problems = Vec::new();
-        let status = Status { summary, changed_at: Some(git.commit(tip)?.time), ..read_observed(&tree, &mut problems) };
-        let skipped = |p: Problem| {
-            Problem::warning(
-                &Default::default(),
-                format!("skipped {} of branch {}: {}", p.at, self.branch, p.cause),
-                "",
-            )
-        };
-        warnings.extend(problems.into_iter().map(skipped));
-        Ok(Some(status))
-    }
-
-    /// Returns the new commit, or `None` if nothing changed or the source is a folder.
-    pub fn publish(&mut self, status: &Status) -> Result<Option<CommitId>> {
-        let pushed = self.push(status);
-        if self.git.is_some() && pushed.is_ok() {
-            // Usually there is none.
-            let _ = std::fs::remove_file(&self.file);
-        } else {
-            let kept = Unpublished {
-                tip: self.tip.map(|tip| tip.to_string()),
-                summary: status.summary.clone(),
-                objects: status.observed_file(),
-            };
-            write_private(&self.file, serde_json::to_vec(&kept)?)?;
-        }
-        pushed
-    }
-
-    fn push(&mut self, status: &Status) -> Result<Option<CommitId>> {
-        let revision = status.summary.commit.as_deref().map_or("the folder", short_commit);
-        // Forges run no pipeline for a commit that says this.
-        let message = format!("{revision}: {}\n\n[skip ci]\n", status.state());
-        for _ in 0..RACE_ATTEMPTS {
-            if !self.tip_checked {
-                self.refresh()?;
-            }
-            let Some(git) = &self.git else { return Ok(None) };
-            let mut files = store_files(git, status, &mut self.blobs)?;
-            if !self.decisions.is_empty() {
-                files.insert(decisions::FILE.into(), git.store_blob(decisions::write(&self.decisions).as_bytes())?);
-            }
-            let published = git.publish(&self.branch, self.tip, &files, &message);
-            self.tip_checked = published.is_ok();
-            match published {
-                Ok(commit) => {
-                    self.tip = commit.or(self.tip);
-                    return Ok(commit);
-                }
-                Err(PushError::Raced) => {}
-                Err(PushError::Failed(error)) => return Err(error),
-            }
-        }
-        bail!("another writer keeps moving branch {}", self.branch)
-    }
-}
-
-fn store_files(
-    git: &GitRepo,
-    status: &Status,
-    blobs: &mut BTreeMap<BindingKey, (Arc<Binding>, CommitId)>,
-) -> Result<BTreeMap<String, CommitId>> {
-    let mut files = BTreeMap::new();
-    files.insert(SUMMARY_FILE.to_owned(), git.store_blob(yaml::write(&status.summary).as_bytes())?);
-    files.insert("README.md".to_owned(), git.store_blob(status.readme()?.as_bytes())?);
-    for (name, (cluster, observed)) in &status.clusters {
-        files.insert(
-            format!("clusters/{name}.yaml"),
-            git.store_blob(yaml::write(&cluster_object(cluster, observed)).as_bytes())?,
-        );
-    }
-    blobs.retain(|key, (binding, _)| status.bindings.get(key) == Some(binding));
-    for (key, binding) in &status.bindings {
-        if !blobs.contains_key(key) {
-            blobs.insert(
-                key.clone(),
-                (binding.clone(), git.store_blob(yaml::write(&binding_object(key, binding)).as_bytes())?),
-            );
-        }
-        files.insert(binding_path(key), blobs[key].1);
-    }
-    Ok(files)
-}
-
-fn list_files(tree: &dyn Tree, folder: &str, files: &mut BTreeMap<String, CommitId>) -> Result<()> {
-    for entry in tree.list(folder)? {
-        match (join(folder, &entry.name), entry.kind) {
-            (path, EntryKind::File(Some(blob))) => drop(files.insert(path, blob)),
-            // Status goes no deeper than `bindings/NAMESPACE`.
-            (path, EntryKind::Folder) if !folder.contains('/') => list_files(tree, &path, files)?,
-            _ => {}
+        match &mut self.objects {
+            Some(objects) => objects.decide(rollout, decision),
+            None => self.branch.decide(rollout, decision),
         }
     }
-    Ok(())
-}
 
-fn read_file(tree: &dyn Tree, name: &str) -> Option<Vec<u8>> {
-    let EntryKind::File(blob) = tree.list("").ok()?.into_iter().find(|entry| entry.name == name)?.kind else {
-        return None;
-    };
-    tree.read(name, blob, yaml::FILE_LIMIT).ok()
-}
-
-fn read_summary(tree: &dyn Tree) -> Option<Summary> {
-    let bytes = read_file(tree, SUMMARY_FILE)?;
-    let value = yaml::read(SUMMARY_FILE, &bytes, &mut Vec::new()).pop()?.value;
-    // A newer format must be recognised even if nothing else of it can be read.
-    let format_version = value["formatVersion"].as_u64()?.try_into().ok()?;
-    let fleet = crate::api::json::text(&value["fleet"]).into();
-    Some(serde_json::from_value(value).unwrap_or(Summary { format_version, fleet, ..Summary::default() }))
-}
-
-fn check_format(summary: &Summary) -> Result<()> {
-    let found = summary.format_version;
-    ensure!(
-        found <= FORMAT_VERSION,
-        "the status is in format {found}, and this Flotilla reads up to {FORMAT_VERSION}; upgrade it"
-    );
-    Ok(())
-}
-
-/// Publishing replaces a branch's whole content, so it must not be somebody else's branch.
-fn check_ours(tree: &dyn Tree, branch: &str, fleet: &str) -> Result<()> {
-    let Some(summary) = read_summary(tree) else {
-        let names: Vec<_> = tree.list("")?.into_iter().map(|entry| entry.name).collect();
-        let looks_ours = names.iter().all(|name| name == "README.md")
-            || names.iter().any(|name| ["bindings", SUMMARY_FILE, decisions::FILE].contains(&name.as_str()));
-        return looks_ours
-            .then_some(())
-            .with_context(|| format!("branch {branch} holds other files; choose another with --status-branch"));
-    };
-    check_format(&summary)?;
-    ensure!(
-        summary.fleet == fleet,
-        "branch {branch} holds the status of the fleet `{}`; choose another with --status-branch",
-        summary.fleet
-    );
-    Ok(())
+    /// One form's failure does not keep the other from being written.
+    pub fn publish(&mut self, status: &Status) -> Result<()> {
+        let objects = self.objects.as_mut().map_or(Ok(()), |objects| objects.publish(status));
+        if let Some(commit) = self.uses_branch.then(|| self.branch.publish(status)).transpose()?.flatten() {
+            tracing::debug!(%commit, "published status");
+        }
+        objects
+    }
 }

@@ -40,6 +40,9 @@ pub struct Args {
     /// Make a service account with cluster-admin on it, and add its token to this kubeconfig, outside the repository
     #[arg(long, value_name = "FILE")]
     service_account_to: Option<PathBuf>,
+    /// Declare a Pull cluster, which needs no context here and is not contacted
+    #[arg(long, conflicts_with_all = ["context", "service_account_to"])]
+    pull: bool,
     /// The file to write, from the repository's root [default: NAME.yaml, beside the other Clusters]
     #[arg(long)]
     file: Option<PathBuf>,
@@ -47,7 +50,7 @@ pub struct Args {
     target: Target,
 }
 
-fn parse_name(name: &str) -> Result<String, &'static str> {
+pub fn parse_name(name: &str) -> Result<String, &'static str> {
     is_cluster_name(name).then(|| name.into()).ok_or("use at most 48 lower-case letters, digits and `-`")
 }
 
@@ -76,14 +79,16 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
         Arc::new(Cluster { name: name.clone(), context: context.clone(), ..Cluster::default() }),
         access.clone(),
     );
-    let id = enrol::physical_id(&api).await.with_context(|| format!("cannot identify {name}"))?;
-    refuse_twin(&id, &others, &access).await?;
+    let mut id = String::new();
+    if !args.pull {
+        id = enrol::physical_id(&api).await.with_context(|| format!("cannot identify {name}"))?;
+        refuse_twin(&id, &others, &access).await?;
+    }
     if let Some(path) = &args.service_account_to {
         let account = enrol::service_account(&api, path).await.context("no service account was stored")?;
         say(format_args!("The service account {account} is in {}, as the context `{context}`.", path.display()));
     }
-    let mut spec =
-        json!({"syncMode": "Push", "id": id, "provider": args.provider, "region": args.region, "zones": args.zones});
+    let mut spec = json!({"syncMode": if args.pull { "Pull" } else { "Push" }, "id": id, "provider": args.provider, "region": args.region, "zones": args.zones});
     let annotations = (context != *name).then(|| json!({marks::CONTEXT: context}));
     let labels: std::collections::BTreeMap<_, _> = args.labels.iter().cloned().collect();
     let mut metadata = json!({"name": name, "labels": labels, "annotations": annotations});

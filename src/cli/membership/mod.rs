@@ -2,6 +2,7 @@
 
 pub mod join;
 pub mod promote;
+pub mod revoke;
 pub mod taint;
 pub mod unjoin;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::build::parser;
 use super::{Document, read, write};
-use crate::api::json::{Operator, entries, items, patch};
+use crate::api::json::{Operator, entries, escape_step, items, patch};
 use crate::api::problem::Problem;
 
 const TOO_UNUSUAL: &str = "its layout is too unusual to edit safely; change it by hand";
@@ -22,7 +22,7 @@ pub struct Place {
 
 impl Place {
     pub fn at(&self, step: impl std::fmt::Display) -> Self {
-        Self { document: self.document, pointer: format!("{}/{step}", self.pointer) }
+        Self { document: self.document, pointer: format!("{}/{}", self.pointer, escape_step(&step.to_string())) }
     }
 }
 
@@ -79,7 +79,10 @@ fn outline(chunk: &str) -> Option<Node> {
 
 impl Node {
     fn position(&self, step: &str) -> Option<usize> {
-        self.children.iter().position(|child| child.key.as_deref() == Some(step)).or(step.parse().ok())
+        self.children
+            .iter()
+            .position(|child| child.key.as_deref().is_some_and(|key| escape_step(key) == step))
+            .or(step.parse().ok())
     }
 
     fn find(&self, pointer: &str) -> Option<&Self> {
@@ -169,19 +172,45 @@ impl Editor {
         if self.get(&list).is_some_and(Value::is_null) {
             self.remove(&list)?;
         }
-        let is_new = self.get(&list).is_none();
-        let (parent, target, added) =
-            if is_new { (map, list.clone(), json!([item])) } else { (&list, list.at("-"), item.clone()) };
-        self.change(&target, Some(added.clone()), |text, root| {
+        match self.get(&list) {
+            Some(_) => self.add(&list, None, item),
+            None => self.add(map, Some(field), json!([item])),
+        }
+    }
+
+    /// Sets one annotation of an object.
+    pub fn annotate(&mut self, object: &Place, key: &str, value: &str) -> Result<()> {
+        let (metadata, annotations) = (object.at("metadata"), object.at("metadata").at("annotations"));
+        let has_others = self.get(&annotations).is_some_and(|all| entries(all).any(|(other, _)| other != key));
+        let replaced = if has_others { annotations.at(key) } else { annotations.clone() };
+        if self.get(&replaced).is_some() {
+            self.remove(&replaced)?;
+        }
+        if has_others {
+            self.add(&annotations, Some(key), value.into())
+        } else {
+            self.add(&metadata, Some("annotations"), json!({key: value}))
+        }
+    }
+
+    /// Adds a field to a map, or with no field an item to a list.
+    fn add(&mut self, parent: &Place, field: Option<&str>, added: Value) -> Result<()> {
+        self.change(&parent.at(field.unwrap_or("-")), Some(added.clone()), |text, root| {
             let parent = root.find(&parent.pointer)?;
             let is_json = text[root.children.first()?.span.start..].starts_with('"');
             let Some(opening) = parent.opening else {
                 let (first, end) = (lead(text, parent.children.first()?), line_end(text, parent.span.end));
-                let (indent, item) = (" ".repeat(first - line_start(text, first)), on_one_line(&item, false));
-                let head = if is_new { format!("\n{indent}{field}:\n{indent}  ") } else { format!("\n{indent}") };
-                return Some((end..end, format!("{head}- {item}")));
+                let indent = " ".repeat(first - line_start(text, first));
+                let lines = match (field, &added) {
+                    (None, item) => format!("- {}", on_one_line(item, false)),
+                    (Some(field), Value::Array(one)) => {
+                        format!("{field}:\n{indent}  - {}", on_one_line(one.first()?, false))
+                    }
+                    (Some(field), value) => format!("{field}: {}", on_one_line(value, false)),
+                };
+                return Some((end..end, format!("\n{indent}{lines}")));
             };
-            let key = if is_new { format!("{}: ", on_one_line(&json!(field), is_json)) } else { String::new() };
+            let key = field.map(|field| format!("{}: ", on_one_line(&json!(field), is_json))).unwrap_or_default();
             let (at, gap) = parent.children.last().map_or((opening + 1, String::new()), |last| {
                 let before = &text[line_start(text, last.span.start)..last.span.start];
                 (last.span.end, if before.trim().is_empty() { format!(",\n{before}") } else { ", ".into() })
@@ -302,6 +331,25 @@ mod tests {
             assert_eq!(editor.text(), after);
             editor.remove(&added).unwrap();
             assert_eq!(editor.text(), before);
+        }
+    }
+
+    #[test]
+    fn an_annotation_is_added_or_replaced() {
+        for (before, others) in [
+            ("", 0),
+            ("  annotations:\n", 0),
+            ("  annotations: {a/b: old}\n", 0),
+            ("  annotations:\n    a/b: old\n    c: d\n", 1),
+        ] {
+            let (mut editor, object) = opened(&format!("name: b\nmetadata:\n{before}  name: x # kept\n"));
+            editor.annotate(&object, "a/b", "2030-01-01T00:00:00Z").unwrap();
+            let annotations = editor.get(&object.at("metadata").at("annotations")).unwrap();
+            assert_eq!(
+                (&annotations["a/b"], entries(annotations).count()),
+                (&json!("2030-01-01T00:00:00Z"), others + 1)
+            );
+            assert!(editor.text().contains("# kept"));
         }
     }
 

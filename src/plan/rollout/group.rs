@@ -20,7 +20,7 @@ use crate::load::{Desired, RolloutPolicy, Template};
 use crate::plan::claim::{Entry, Index, Overrides, Source, State};
 use crate::plan::overrides::{self, Log};
 use crate::plan::render::Basics;
-use crate::plan::{Memo, dependencies};
+use crate::plan::{Memo, dependencies, services};
 
 /// For each rollout, every policy that selects one of its templates. The windows of all of them apply.
 pub type Overlaps<'a> = HashMap<String, BTreeMap<String, &'a RolloutPolicy>>;
@@ -63,6 +63,9 @@ pub fn assign<'a>(policies: &'a [Arc<RolloutPolicy>], entries: &mut [Entry<'a>])
         for (index, name) in &chosen {
             let template = entries[*index].template;
             let mut needed = dependencies::resolve_all(entries, &entries[*index], &references_of(&template.object));
+            for service in template.derived_services() {
+                needed.extend(services::position(entries, &service));
+            }
             // A migration is part of the change that it prepares for.
             for wanted in template.prerequisites() {
                 needed.extend((0..entries.len()).filter(|other| {

@@ -112,7 +112,10 @@ impl World {
     fn observe(&mut self) {
         let now = at_second(self.bench.second);
         for (name, copies) in &mut self.copies {
-            let failure = self.down.contains(name).then(|| ProbeFailure { reached: false, message: "down".into() });
+            let failure = self.down.contains(name).then(|| ProbeFailure {
+                kind: crate::plan::readiness::FailureKind::Unreachable,
+                message: "down".into(),
+            });
             let probes = self.probes.entry(name.clone()).or_insert(Probes {
                 failure: failure.clone(),
                 since: now,

@@ -15,6 +15,7 @@ const VERDICTS = {
   "Needs attention": ["bad", "The fleet needs attention"],
   "Rolling out": ["busy", "A change is rolling out"],
   Syncing: ["busy", "Syncing with Git"],
+  "Observing only": ["busy", "Observing only: nothing is written to members"],
   Starting: ["busy", "Starting"],
   PAUSED: ["wait", "Writes are paused"],
 };

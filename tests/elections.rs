@@ -1,0 +1,96 @@
+//! Several replicas, of which one writes.
+
+use std::sync::{Arc, Mutex};
+
+use crate::support::proxy::Proxy;
+use crate::support::repo::Daemon;
+use crate::support::*;
+
+/// Which replica made each write to a member, in order.
+type Writers = Arc<Mutex<Vec<usize>>>;
+
+struct Replica {
+    daemon: Daemon,
+    /// Its own way to each member. The first is also its way to the Lease.
+    proxies: [Proxy; 3],
+}
+
+fn replica(world: &World, number: usize, writers: &Writers) -> Replica {
+    let proxies = world.members.clone().map(Proxy::start);
+    let mut kubeconfig = std::fs::read_to_string(world.path("kubeconfig")).unwrap();
+    for (own, shared) in proxies.iter().zip(&world.proxies) {
+        kubeconfig = kubeconfig.replace(&format!(":{}\"", shared.server.port), &format!(":{}\"", own.server.port));
+        let writers = writers.clone();
+        own.inject(move |request| {
+            writers.lock().unwrap().extend((request.is_write() && !request.path.contains("/leases")).then_some(number));
+            None
+        });
+    }
+    std::fs::write(world.path(&format!("kubeconfig{number}")), kubeconfig).unwrap();
+    let words = format!(
+        "run {} --interval=1s --kubeconfig=../kubeconfig{number} --state-dir=../state{number} --listen=127.0.0.1:0 --leader-elect \
+         --lease-duration=9s --host-context=member1 --host-namespace={} --advertise-address=127.0.0.1",
+        world.address, world.name
+    );
+    let daemon = world.start(
+        env!("CARGO_BIN_EXE_flotilla"),
+        &words.split(' ').collect::<Vec<_>>(),
+        &format!("replica{number}.log"),
+    );
+    Replica { daemon, proxies }
+}
+
+#[test]
+fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_never_two_writers() {
+    let (world, writers) = (World::new(), Writers::default());
+    world.prepared_member();
+    let stages = MEMBERS.map(|name| json!({"name": name, "clusterAffinity": {"clusterNames": [name]}, "soak": "2s"}));
+    let web = |image| deployment("web", 4, image);
+    world.write("rollout.json", &[rollout_policy("web", &[web("")], &format!("stages: {}", json!(stages)))]);
+    let commit = world.deploy(&[web("v0")], EVENLY);
+    let mut leader = replica(&world, 0, &writers);
+    leader.daemon.waits_to_say("leading");
+    leader.daemon.site().reaches(&commit, "Synced and healthy");
+    let shares = world.replicas(&web(""));
+    for (number, image) in [(1, "killed"), (2, "frozen"), (3, "cut-off")] {
+        let standby = replica(&world, number, &writers);
+        standby.daemon.waits_to_say("standing by");
+        assert_eq!(
+            standby.daemon.site().get("fleet")["state"],
+            "Synced and healthy",
+            "it passes requests to the leader"
+        );
+        let commit = world.deploy(&[web(image)], EVENLY);
+        eventually("the canary has it", || image_of(&world.members[0].get(&web(""))) == image);
+        match image {
+            "killed" => leader.daemon.signal(libc::SIGKILL),
+            "frozen" => leader.daemon.signal(libc::SIGSTOP),
+            _ => {
+                let writers = writers.clone();
+                leader.proxies[0].inject(move |request| {
+                    let is_lease = request.path.contains("/leases");
+                    writers.lock().unwrap().extend((request.is_write() && !is_lease).then_some(number - 1));
+                    is_lease.then_some(Fault::Hang)
+                });
+            }
+        }
+        standby.daemon.waits_to_say("leading");
+        // It wakes to drift that it would love to repair.
+        world.members[0].edit(&web(""), "metadata: {annotations: {flotilla.dev/digest: edited}}");
+        eventually("the new leader writes", || writers.lock().unwrap().last() == Some(&number));
+        leader.daemon.signal(libc::SIGCONT);
+        assert_eq!(leader.daemon.ends(), (image != "killed").then_some(1));
+        standby.daemon.site().reaches(&commit, "Synced and healthy");
+        assert!(world.members.iter().all(|member| image_of(&member.get(&web(""))) == image));
+        assert_eq!(world.replicas(&web("")), shares);
+        leader = standby;
+    }
+    assert!(writers.lock().unwrap().is_sorted(), "{writers:?}");
+
+    let (last, commit) = (replica(&world, 4, &writers), world.git(&["rev-parse", "HEAD"]));
+    last.daemon.waits_to_say("standing by");
+    assert_eq!(leader.daemon.stop(libc::SIGTERM), Some(0));
+    last.daemon.waits_to_say("leading");
+    last.daemon.site().reaches(&commit, "Synced and healthy");
+    assert!(!writers.lock().unwrap().contains(&4), "a takeover at rest writes nothing");
+}

@@ -1,0 +1,106 @@
+//! Status as objects. member1 is also the cluster that Flotilla runs in.
+
+use crate::support::*;
+
+fn hosted() -> World {
+    let mut world = World::new();
+    world.prepared_member();
+    for (name, value) in [("STATUS", "crd"), ("HOST_CONTEXT", "member1"), ("HOST_NAMESPACE", &world.name.clone())] {
+        world.repo.set_env(&format!("FLOTILLA_{name}"), value);
+    }
+    let definitions = world.flotilla(&["crds"]).exits(0).stdout;
+    world
+        .attempt(
+            "kubectl",
+            &["--context=member1", "apply", "--server-side", "--validate=false", "-f", "-"],
+            &definitions,
+        )
+        .exits(0);
+    kubectl(
+        &world,
+        "wait --for=condition=Established crd/fleetsyncs.flotilla.dev crd/memberclusters.flotilla.dev crd/templatebindings.flotilla.dev",
+    );
+    world
+}
+
+#[track_caller]
+fn kubectl(world: &World, words: &str) -> String {
+    world.kubectl(&format!("--context=member1 -n {} {words}", world.name)).exits(0).stdout
+}
+
+#[test]
+fn status_is_in_objects_that_kubectl_can_wait_for_and_only_changes_are_written() {
+    let (world, web) = (hosted(), deployment("web", 4, "app:1"));
+    world.write("fleet.json", &[fleet("failover: {enabled: true}")]);
+    let commit = world.deploy(&[web.clone(), config_map("note", "v")], EVENLY);
+    let daemon = world.run(&[]);
+    kubectl(&world, &format!("wait --for=create fleetsync/{} --timeout=90s", world.name));
+    kubectl(&world, "wait --for=condition=Ready fleetsync,memberclusters,templatebindings --all --timeout=90s");
+    assert!(kubectl(&world, "get fsync").contains(&commit) && kubectl(&world, "get mcl").contains("Push"));
+    assert_eq!(kubectl(&world, "get tb -o jsonpath={..resourceStatus.readyReplicas}"), "4");
+    assert_eq!(world.binding("web")["status"]["resourceStatus"]["readyReplicas"], 4, "`status` reads them too");
+
+    let evicting = with(cluster("member3"), "spec: {taints: [{key: drain, effect: NoExecute}]}");
+    world.write_objects("clusters.json", &[cluster("member1"), cluster("member2"), evicting]);
+    let commit = world.deploy(std::slice::from_ref(&web), EVENLY);
+    daemon.site().reaches(&commit, "Synced and healthy");
+    eventually("the objects follow", || {
+        !kubectl(&world, "get tb").contains("note")
+            && world.status()["healthy"] == true
+            && world.status()["commit"] == commit
+    });
+    eventually("there are events", || {
+        let reasons = kubectl(&world, "get events --field-selector=source=flotilla -o jsonpath={..reason}");
+        ["Scheduled", "Applied", "Evicted", "Synced"]
+            .iter()
+            .all(|reason| reasons.split(' ').any(|found| found == *reason))
+    });
+    assert_eq!(daemon.stop(libc::SIGTERM), Some(0));
+    world.lose_state_folder();
+    let about_status = |from: usize| {
+        world.proxies[0]
+            .writes()
+            .split_off(from)
+            .into_iter()
+            .filter(|write| write.contains("templatebindings") || write.contains("events"))
+            .count()
+    };
+    world.sync(&["--wait"]).exits(0);
+    let before = world.proxies[0].writes().len();
+    world.sync(&["--wait"]).exits(0);
+    assert_eq!(about_status(before), 0, "{:?}", &world.proxies[0].writes()[before..]);
+    assert_eq!(world.remote_git(&["for-each-ref", "--format=%(refname)"]), "refs/heads/main", "Git is only read");
+}
+
+#[test]
+fn a_rollout_is_promoted_through_the_fleetsync_and_both_forms_agree() {
+    let mut world = hosted();
+    world.repo.set_env("FLOTILLA_STATUS", "both");
+    let note = |value| [config_map("note", value)];
+    world.write(
+        "rollout.json",
+        &[rollout_policy("note", &note(""), "stages: [{name: all, clusterAffinity: {}, manual: true}]")],
+    );
+    let commit = world.deploy(&note("v1"), "placement: {}");
+    let daemon = world.run(&[]);
+    daemon.site().reaches(&commit, "Synced and healthy");
+    let commit = world.deploy(&note("v2"), "placement: {}");
+    eventually("it can be promoted", || {
+        world.flotilla(&["rollout", "promote", "--by=desk", "--status=crd"]).code == Some(0)
+    });
+    daemon.site().reaches(&commit, "Synced and healthy");
+    assert_eq!(kubectl(&world, "get fsync -o jsonpath={.items[0].spec..by}"), "desk");
+    assert_eq!(daemon.stop(libc::SIGTERM), Some(0));
+    let [on_branch, in_objects] = ["--status=git", "--status=crd"]
+        .map(|form| world.flotilla(&["status", &world.address, form, "-o", "json"]).exits(0).json());
+    assert_eq!(on_branch["bindings"], in_objects["bindings"]);
+    for part in [
+        "/commit",
+        "/rollouts",
+        "/clusters/0/spec",
+        "/clusters/0/status/nodeClasses",
+        "/clusters/0/status/apiEnablements",
+    ] {
+        assert_eq!(on_branch.pointer(part).unwrap(), in_objects.pointer(part).unwrap());
+    }
+}
