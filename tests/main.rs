@@ -6,6 +6,7 @@ mod charts;
 mod cluster_api;
 mod commands;
 mod compliance;
+mod costs;
 mod dashboard;
 mod deleting;
 mod demo;

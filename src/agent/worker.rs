@@ -7,9 +7,10 @@ use anyhow::Result;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 
+use crate::api::map;
 use crate::interpret::{Executor, Interpreter, Rules};
 use crate::member::tunnel::Pipe;
-use crate::member::wire::{self, BEAT, Receiver, Sender, ToAgent, ToHub, absorb};
+use crate::member::wire::{self, BEAT, Receiver, Sender, ToAgent, ToHub};
 use crate::member::{Api, Deed, Directions, Member, Report};
 use crate::plan::{Orders, Recreate, Work};
 
@@ -75,8 +76,11 @@ async fn listen(
     loop {
         match lines.next().await?.0 {
             ToAgent::Beat => {}
-            ToAgent::Work(identity, work) => absorb(&mut draft.works, identity, work),
-            ToAgent::Removal(identity, removal) => absorb(&mut draft.removals, identity, removal),
+            ToAgent::Work(identity, work) => map::set(&mut draft.works, &identity, work),
+            ToAgent::Removal(identity, removal) => match removal {
+                Some(removal) => drop(draft.removals.insert(identity, removal)),
+                None => drop(draft.removals.remove(&identity)),
+            },
             ToAgent::Rules(rules) => interpreter = interpreter_of(rules),
             ToAgent::Directions { generation, orders, terms, census } => {
                 let Orders { works, removals, .. } = draft.clone();

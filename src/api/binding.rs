@@ -14,14 +14,14 @@ use super::time::Timestamp;
 
 pub const API_VERSION: &str = "work.karmada.io/v1alpha2";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     pub spec: BindingSpec,
     #[serde(default)]
     pub status: BindingStatus,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BindingSpec {
     pub resource: ResourceRef,
@@ -67,7 +67,7 @@ pub struct BindingSpec {
     pub held_at: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceRef {
     pub api_version: String,
@@ -77,7 +77,7 @@ pub struct ResourceRef {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     pub name: String,
@@ -91,7 +91,7 @@ pub struct Target {
 }
 
 /// Replicas that run twice, until their new clusters are healthy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Move {
     #[schemars(with = "String")]
@@ -102,14 +102,14 @@ pub struct Move {
 }
 
 /// Replicas that were assigned but do not show in the cluster's published capacity yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Reservation {
     pub replicas: u32,
     /// Digest of the capacity that they were assigned against.
     pub capacity: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum EvictionReason {
     ApplicationFailure,
     /// Its replicas went back to a cluster that has recovered.
@@ -121,7 +121,7 @@ pub enum EvictionReason {
     TaintUntolerated,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Eviction {
     pub from_cluster: String,
@@ -136,7 +136,7 @@ pub struct Eviction {
     pub clusters_before_failover: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BindingStatus {
     #[serde(rename = "schedulerObservingAffinityName", skip_serializing_if = "is_default")]
@@ -159,7 +159,7 @@ pub enum Health {
     Unknown,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MemberStatus {
     pub cluster_name: String,

@@ -19,7 +19,7 @@ static MASK: LazyLock<Regex> = LazyLock::new(|| {
 /// `flotilla-` in base64.
 const ENCODED_START: &str = "ZmxvdGlsbGEt";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     /// It comes from an encrypted file.
     Sealed,
@@ -57,7 +57,7 @@ pub fn pointers(object: &Value, cause: Cause) -> Vec<String> {
 }
 
 /// Why a mask has no value.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Locked {
     #[error("it is encrypted, and Flotilla has no age key")]
     NoKey,
@@ -67,7 +67,7 @@ pub enum Locked {
     Stray,
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vault {
     /// Text as it is, and other values as JSON.
     values: BTreeMap<String, Arc<[u8]>>,

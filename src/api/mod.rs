@@ -11,6 +11,7 @@ pub mod interpreter;
 pub mod json;
 pub mod jsonpath;
 pub mod kinds;
+pub mod map;
 pub mod marks;
 pub mod masks;
 pub mod names;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::time::Timestamp;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
     /// Rises by one with each change. A member ignores a change to any but the notes that it has.
@@ -22,7 +22,7 @@ pub struct Notes {
 }
 
 /// The hooks of one change to a release.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HookRun {
     /// Digest of the render.
@@ -34,7 +34,7 @@ pub struct HookRun {
     pub ended: BTreeMap<String, HookEnd>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HookEnd {
     pub uid: String,
@@ -43,7 +43,7 @@ pub struct HookEnd {
 }
 
 /// Where one cluster stands in a rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Standing {
     /// What it is to run.
@@ -68,7 +68,7 @@ pub struct Standing {
     pub halt: Option<Halt>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Version {
     /// Of the rollout's manifests for this cluster, replica counts aside.
@@ -88,7 +88,7 @@ pub struct Edition {
     pub charts: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Trial {
     pub since: Timestamp,
@@ -101,7 +101,7 @@ pub struct Trial {
     pub has_passed: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Halt {
     /// Digest of the commit, the change and the number of retries. The halt ends when one of them moves.

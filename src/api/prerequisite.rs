@@ -11,7 +11,7 @@ use super::names::{is_dns_label, is_kind, is_path_segment};
 pub const HINT: &str = "write Kind/name, Kind/namespace/name or Kind.group/name, with commas between several";
 const LIMIT: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prerequisite {
     /// `Kind` or `Kind.group`.
     kind: String,

@@ -75,7 +75,7 @@ pub struct SchedulePriority {
     pub priority_class_name: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PurgeMode {
     #[default]
     Gracefully,

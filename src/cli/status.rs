@@ -66,7 +66,6 @@ fn text(status: &Status) -> String {
     bindings.extend(
         status
             .binding_rows()
-            .into_iter()
             .map(|BindingRow { template, ready, state, placement, .. }| vec![template, ready, state.into(), placement]),
     );
     let mut releases = vec![head(&["RELEASE", "CHART", "VERSION", "DIGEST"])];

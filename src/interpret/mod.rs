@@ -72,7 +72,7 @@ pub struct Request {
     pub argument: Value,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub replicas: u32,
     pub requirements: Requirements,

@@ -48,6 +48,8 @@ pub struct Desired {
     pub shared_services: Vec<Arc<Configured<SharedServiceSpec>>>,
     /// What members had said of the kinds whose scope the repository does not settle.
     pub assumed_scopes: BTreeMap<GroupKind, Option<bool>>,
+    /// The templates that are written more than once, alike.
+    pub repeated: BTreeSet<Identity>,
     /// Warnings and notices.
     pub problems: Vec<Problem>,
 }
@@ -148,7 +150,9 @@ impl Desired {
             charts.extend(folder.map(|folder| (template.digest, folder.clone())));
             match templates.entry(BindingKey { identity: template.identity.clone(), path: template.variant.clone() }) {
                 Entry::Vacant(slot) => drop(slot.insert(template)),
-                Entry::Occupied(first) if first.get().digest == template.digest => {}
+                Entry::Occupied(first) if first.get().digest == template.digest => {
+                    self.repeated.extend([template.identity])
+                }
                 Entry::Occupied(first) => {
                     self.problems.push(differing(&template.identity, &first.get().origin.at, &template.origin.at))
                 }

@@ -1,6 +1,6 @@
 //! Finding files in a tree. Links are resolved here, within the tree, so none can lead outside it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::walk::join;
@@ -26,11 +26,13 @@ pub struct File {
 pub struct Files<'a> {
     tree: &'a dyn Tree,
     listings: HashMap<String, Rc<[Entry]>>,
+    /// While it is set, every file that is resolved is noted.
+    pub noted: Option<HashSet<String>>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(tree: &'a dyn Tree) -> Self {
-        Self { tree, listings: HashMap::new() }
+        Self { tree, listings: HashMap::new(), noted: None }
     }
 
     pub fn list(&mut self, folder: &str) -> Result<Rc<[Entry]>, String> {
@@ -72,6 +74,7 @@ impl<'a> Files<'a> {
                 other => (join(&here, step), other.clone()),
             };
         }
+        self.noted.as_mut().map(|noted| noted.insert(here.clone()));
         Ok((here, kind))
     }
 

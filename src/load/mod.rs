@@ -1,5 +1,6 @@
 //! From a tree of files to [`Desired`].
 
+mod amend;
 pub mod config;
 mod desired;
 pub mod files;
@@ -17,9 +18,10 @@ mod tests;
 pub mod walk;
 pub mod yaml;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+pub use amend::Amendment;
 pub use config::{Configured, OverridePolicy, Policy, RolloutPolicy};
 pub use desired::{Desired, Scopes, differing, scope_defined_by};
 pub use template::Template;
@@ -30,7 +32,7 @@ use crate::api::identity::GroupKind;
 use crate::api::masks::Vault;
 use crate::api::problem::{Location, Problem};
 use crate::api::release::is_release;
-use crate::source::Tree;
+use crate::source::{CommitId, Tree};
 use config::Config;
 use files::{File, Files};
 use helm::{ChartFolder, Gathered};
@@ -94,7 +96,7 @@ impl ParsedFile {
 #[derive(Clone, Default)]
 pub struct Contents {
     root: String,
-    files: Vec<Arc<ParsedFile>>,
+    files: Arc<Vec<Arc<ParsedFile>>>,
     releases: Vec<(Manifest, Option<Arc<ChartFolder>>)>,
     problems: Vec<Problem>,
     /// Clusters that were discovered. One in the files takes precedence.
@@ -105,7 +107,7 @@ impl Contents {
     /// A lone file, which need not be in any repository.
     pub fn of_file(path: &str, bytes: &[u8]) -> Self {
         let parsed = ParsedFile::new(path, bytes, Digest::default(), &Default::default());
-        Self { files: vec![Arc::new(parsed)], ..Self::default() }
+        Self { files: vec![Arc::new(parsed)].into(), ..Self::default() }
     }
 
     /// A revision that is not to be read at all.
@@ -150,6 +152,10 @@ pub struct Loader {
     settings: LoadSettings,
     parsed: HashMap<String, Arc<ParsedFile>>,
     gathered: Gathered,
+    /// The last reading, unless it may improve, with its size.
+    last: Option<(Contents, usize)>,
+    /// The files that a kustomization, a release or a link refers to.
+    referred_to: HashSet<String>,
 }
 
 impl Loader {
@@ -160,6 +166,8 @@ impl Loader {
     pub fn read(&mut self, tree: &dyn Tree, root: &str) -> Contents {
         let (mut tree, mut problems, mut known) = (Files::new(tree), Vec::new(), std::mem::take(&mut self.parsed));
         let found = walk::find(&mut tree, root, &mut problems);
+        let linked = found.manifests.iter().filter(|file| file.path != file.target).map(|file| &file.target);
+        tree.noted = Some(linked.chain(found.kustomizations.iter().map(|file| &file.path)).cloned().collect());
         let mut files =
             kustomize::build_all(&mut tree, &found.kustomizations, &self.settings, &mut known, &mut problems);
         let mut size: usize = files.iter().map(|built| built.size).sum();
@@ -196,7 +204,27 @@ impl Loader {
             let hint = "name its folder in a HelmRelease's `chart.path`";
             problems.push(Problem::notice(&Location::file(&chart.path), "skipped: no release uses this chart", hint));
         }
-        Contents { root: root.into(), files, releases: self.gathered.releases.clone(), problems, joined: Vec::new() }
+        let releases = self.gathered.releases.clone();
+        let contents = Contents { root: root.into(), files: files.into(), releases, problems, joined: Vec::new() };
+        self.referred_to = tree.noted.unwrap_or_default();
+        self.last = (!contents.may_improve()).then(|| (contents.clone(), size));
+        contents
+    }
+
+    /// The same as [`Self::read`] of a tree that differs from the last one only in the `edited` files, if it takes no other.
+    pub fn read_edited(&mut self, tree: &dyn Tree, edited: &[(String, CommitId)]) -> Option<Contents> {
+        let ((mut contents, mut size), tree) = (self.last.take()?, Files::new(tree));
+        for (path, blob) in edited {
+            let old = self.parsed.get(path).filter(|_| !self.referred_to.contains(path))?;
+            let file = File { path: path.clone(), target: path.clone(), blob: Some(*blob) };
+            let new = self.read_file(&tree, &file, None).ok().filter(|new| !new.is_locked)?;
+            size = size + new.size - old.size;
+            (old.releases.is_empty() && new.releases.is_empty() && size <= REPOSITORY_LIMIT).then_some(())?;
+            *Arc::make_mut(&mut contents.files).iter_mut().find(|file| Arc::ptr_eq(file, old))? = new.clone();
+            self.parsed.insert(path.clone(), new);
+        }
+        self.last = Some((contents.clone(), size));
+        Some(contents)
     }
 
     fn read_file(&self, tree: &Files, file: &File, known: Option<Arc<ParsedFile>>) -> Result<Arc<ParsedFile>, String> {
@@ -207,6 +235,7 @@ impl Loader {
         if let Some(known) = known.filter(|known| known.is_reusable_for(version)) {
             return Ok(known);
         }
+        tracing::trace!("parsing {}", file.path);
         let bytes = bytes.map_or_else(|| tree.read(file), Ok)?;
         Ok(Arc::new(ParsedFile::new(&file.path, &bytes, version, &self.settings.age_keys)))
     }

@@ -83,7 +83,7 @@ fn only_changed_files_are_parsed_again() {
     let mut loader = Loader::default();
     let before = loader.read(&MemoryTree::of(&[("a.yaml", &config_map("a")), ("b.yaml", &config_map("b"))]), "");
     let after = loader.read(&MemoryTree::of(&[("a.yaml", &config_map("a")), ("b.yaml", &config_map("c"))]), "");
-    let reused: Vec<bool> = before.files.iter().zip(&after.files).map(|(a, b)| Arc::ptr_eq(a, b)).collect();
+    let reused: Vec<bool> = before.files.iter().zip(&*after.files).map(|(a, b)| Arc::ptr_eq(a, b)).collect();
     assert_eq!(reused, [true, false]);
 }
 

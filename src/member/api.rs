@@ -14,7 +14,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::connect::{Access, Route, connect};
 use super::tunnel::{self, Dock};
 use crate::api::cluster::Cluster;
+use crate::api::identity::GroupKind;
 use crate::api::json::{items, text};
+use crate::api::kinds;
 use crate::api::time::{self, Timestamp};
 
 /// A page of the largest objects that a server stores.
@@ -112,17 +114,21 @@ impl Call {
 
     /// A forced server-side apply. The server reads the body as YAML, which changes or refuses some characters that JSON allows.
     pub fn apply(path: &str, object: &Value) -> Self {
-        let mut body = String::new();
-        for c in object.to_string().chars() {
-            match c {
-                '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                    body.push_str(&format!("\\u{:04x}", c as u32))
+        let (text, mut body) = (object.to_string(), String::new());
+        let is_unsafe =
+            |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+        for piece in text.split_inclusive(is_unsafe) {
+            match piece.chars().next_back().filter(|last| is_unsafe(*last)) {
+                Some(last) => {
+                    body.extend([&piece[..piece.len() - last.len_utf8()], &format!("\\u{:04x}", last as u32)])
                 }
-                _ => body.push(c),
+                None => body.push_str(piece),
             }
         }
+        // Apply refuses a built-in kind's unknown fields anyway. Strict would only have the server parse the body twice, to look for repeated keys.
+        let validation = if kinds::is_namespaced(&GroupKind::of(object)).is_some() { "Ignore" } else { "Strict" };
         let path =
-            format!("{path}?fieldManager={}&force=true&fieldValidation=Strict", crate::api::marks::FIELD_MANAGER);
+            format!("{path}?fieldManager={}&force=true&fieldValidation={validation}", crate::api::marks::FIELD_MANAGER);
         Self {
             method: Method::PATCH,
             content_type: "application/apply-patch+yaml",

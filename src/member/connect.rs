@@ -1,8 +1,9 @@
 //! Building a member's client. Credentials come from the operator, and Git only chooses among them.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -148,9 +149,19 @@ pub(super) fn read_kubeconfig(access: &Access) -> Result<Kubeconfig> {
     paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
         ensure!(path.is_file(), "the kubeconfig {} does not exist", path.display());
         // The parser's message quotes the file, and so its keys.
-        let invalid = |_| anyhow!("cannot read the kubeconfig {}; check it with `kubectl config view`", path.display());
-        merged.merge(Kubeconfig::read_from(path).map_err(invalid)?).map_err(invalid)
+        let invalid = || format!("cannot read the kubeconfig {}; check it with `kubectl config view`", path.display());
+        parsed(path).and_then(|own| merged.merge(own).ok()).with_context(invalid)
     })
+}
+
+/// Every member reads the same file, so it is parsed once for each content.
+fn parsed(path: &Path) -> Option<Kubeconfig> {
+    static KNOWN: Mutex<BTreeMap<PathBuf, (Vec<u8>, Kubeconfig)>> = Mutex::new(BTreeMap::new());
+    let (content, mut known) = (std::fs::read(path).ok()?, KNOWN.lock().unwrap_or_else(PoisonError::into_inner));
+    if known.get(path).is_none_or(|(earlier, _)| *earlier != content) {
+        known.insert(path.into(), (content, Kubeconfig::read_from(path).ok()?));
+    }
+    Some(known[path].1.clone())
 }
 
 async fn from_context(kubeconfig: Kubeconfig, context: &str) -> Result<Config> {

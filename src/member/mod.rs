@@ -28,7 +28,6 @@ mod verdict;
 mod watch;
 pub mod wire;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +47,7 @@ pub use watch::{Change, follow, follow_as, list, version_of};
 use crate::api::cluster::{Apis, Capacity, Cluster};
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
+use crate::api::map::Map;
 use crate::api::quantity::Resources;
 use crate::interpret::{Executor, Interpreter};
 use crate::plan::readiness::Probes;
@@ -120,7 +120,7 @@ pub enum DeedKind {
     Repairing(String),
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
     pub queued: usize,
@@ -140,7 +140,7 @@ pub struct Report {
     pub live: Arc<Live>,
     /// For each work or removal, the outcome and the digest of what was asked.
     #[serde(skip)]
-    pub outcomes: BTreeMap<Identity, (Digest, Outcome)>,
+    pub outcomes: Map<Identity, (Digest, Outcome)>,
     /// What keeps the member from seeing or recording everything.
     pub troubles: Vec<Failure>,
     pub capacity_trouble: Option<String>,
@@ -180,10 +180,12 @@ impl Member {
         deeds: mpsc::Sender<Deed>,
     ) -> Self {
         let (directions, told) = channel::channel(first);
-        let (reporter, reports) = channel::channel(Arc::default());
+        let (reporter, reports) = channel::channel(Arc::<Report>::default());
         let report = move |report| {
-            reporter.send_replace(Arc::new(report));
-            reported.notify_one();
+            if **reporter.borrow() != report {
+                reporter.send_replace(Arc::new(report));
+                reported.notify_one();
+            }
         };
         let task = match api.dock() {
             Some(dock) => Background::spawn(remote::run(api.clone(), dock.clone(), told, deeds, report)),

@@ -1,6 +1,6 @@
 //! A member's objects that carry our fleet's label, as its watches report them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -11,6 +11,7 @@ use crate::api::binding::Health;
 use crate::api::digest::Digest;
 use crate::api::identity::{GroupKind, Identity};
 use crate::api::json::{annotation, label, text};
+use crate::api::map::Map;
 use crate::api::marks;
 use crate::interpret::{Interpreter, Unanswered};
 use crate::plan::Copy;
@@ -58,7 +59,9 @@ impl LiveObject {
 
 #[derive(Default)]
 pub struct Objects {
-    all: BTreeMap<Identity, LiveObject>,
+    all: HashMap<Identity, LiveObject>,
+    /// Of those that are ours.
+    pub copies: Map<Identity, Arc<Copy>>,
     /// Objects whose health and status are not worked out yet.
     unread: BTreeSet<Identity>,
     /// Objects that wait for a script or a webhook, or that one failed on.
@@ -72,10 +75,10 @@ impl Objects {
         self.all.get(identity)
     }
 
-    /// Returns false if a newer version is known already.
-    pub fn put(&mut self, mut new: LiveObject) -> bool {
+    pub fn put(&mut self, mut new: LiveObject) {
         match self.all.get(&new.identity) {
-            Some(old) if old.version > new.version && new.version > 0 => return false,
+            // A write's reply and its event are the same version.
+            Some(old) if old.version >= new.version && new.version > 0 => return,
             // Until the new reading is in, the old one stands, so that status does not flicker.
             Some(old) if old.copy.digest == new.copy.digest && old.copy.uid == new.copy.uid => {
                 let copy = Arc::make_mut(&mut new.copy);
@@ -85,21 +88,27 @@ impl Objects {
         }
         self.unread.insert(new.identity.clone());
         self.all.insert(new.identity.clone(), new);
-        true
     }
 
     pub fn remove(&mut self, identity: &Identity, as_of: u64) {
         if self.all.get(identity).is_some_and(|old| old.version <= as_of || as_of == 0) {
             self.all.remove(identity);
+            self.copies.remove(identity);
         }
     }
 
     pub fn replace_kind(&mut self, kind: &GroupKind, listed: Vec<LiveObject>, as_of: u64) {
-        let present: BTreeSet<_> = listed.iter().map(|object| object.identity.clone()).collect();
-        self.all.retain(|identity, _| identity.kind != *kind || present.contains(identity));
+        let present: std::collections::HashSet<_> = listed.iter().map(|object| object.identity.clone()).collect();
+        for (identity, _) in self.all.extract_if(|identity, _| identity.kind == *kind && !present.contains(identity)) {
+            self.copies.remove(&identity);
+        }
         for object in listed {
             // A list is the truth even if versions went back, as after a restore from backup.
-            if let Some(old) = self.all.get_mut(&object.identity).filter(|old| old.version > as_of) {
+            if let Some(old) = self
+                .all
+                .get_mut(&object.identity)
+                .filter(|old| old.version > as_of || old.version == object.version && old.json != object.json)
+            {
                 old.version = 0;
             }
             self.put(object);
@@ -126,7 +135,10 @@ impl Objects {
     pub fn read(&mut self, interpreter: &Interpreter) {
         for identity in std::mem::take(&mut self.unread) {
             self.asked.remove(&identity);
-            let Some(live) = self.all.get_mut(&identity).filter(|live| live.is_ours) else { continue };
+            let Some(live) = self.all.get_mut(&identity).filter(|live| live.is_ours) else {
+                self.copies.remove(&identity);
+                continue;
+            };
             let (object, copy) = (live.object(), Arc::make_mut(&mut live.copy));
             let awaits_consumer = is_claim(&identity.kind)
                 && object["status"]["phase"] == "Pending"
@@ -139,19 +151,15 @@ impl Objects {
                 }
                 (Err(Unanswered::Failed(cause)), _) | (_, Err(Unanswered::Failed(cause))) => {
                     (copy.health, copy.trouble) = (Health::Unknown, Some(cause.clone()));
-                    self.asked.insert(identity, Unanswered::Failed(cause));
+                    self.asked.insert(identity.clone(), Unanswered::Failed(cause));
                 }
-                _ => drop(self.asked.insert(identity, Unanswered::Pending)),
+                _ => drop(self.asked.insert(identity.clone(), Unanswered::Pending)),
+            }
+            match self.copies.get(&identity).filter(|known| **known == live.copy) {
+                Some(known) => live.copy = known.clone(),
+                None => drop(self.copies.insert(live.identity.clone(), live.copy.clone())),
             }
         }
-    }
-
-    pub fn copies(&self) -> BTreeMap<Identity, Arc<Copy>> {
-        self.all
-            .iter()
-            .filter(|(_, live)| live.is_ours)
-            .map(|(identity, live)| (identity.clone(), live.copy.clone()))
-            .collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Watching nodes, pods and quotas, and reporting a member's capacity when they change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::watch::{Change, follow};
 use crate::api::cluster::{Capacity, Quota};
 use crate::api::identity::Identity;
 use crate::api::json::text;
+use crate::api::map::Map;
 use crate::api::quantity::Resources;
 use crate::api::time::Timestamp;
 
@@ -24,7 +25,7 @@ const PAUSE_FACTOR: u32 = 200;
 
 pub struct Observation {
     pub capacity: Arc<Capacity>,
-    pub unschedulable: BTreeMap<Identity, Vec<Timestamp>>,
+    pub unschedulable: Map<Identity, Vec<Timestamp>>,
 }
 
 enum Update {
@@ -82,7 +83,10 @@ pub async fn observe_for_ever(api: Arc<Api>, census: u32, grades: Vec<(u32, Reso
             (Ok(nodes), Ok(pods), quotas) => {
                 let quotas = quotas.iter().flat_map(|quotas| quotas.values().flatten()).cloned().collect();
                 let capacity = Arc::new(capacity::summarise(nodes.values(), pods.values(), quotas, &grades));
-                Ok(Observation { capacity, unschedulable: capacity::unschedulable(pods.values()) })
+                Ok(Observation {
+                    capacity,
+                    unschedulable: capacity::unschedulable(pods.values()).into_iter().collect(),
+                })
             }
         };
         not_before = Instant::now() + (started.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, Duration::from_secs(30));

@@ -1,7 +1,7 @@
 //! The order of a member's requests, and what each object's last attempt came to.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,6 +10,7 @@ use super::{Failure, Outcome, backoff};
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
 use crate::api::kinds::{Tier, tier};
+use crate::api::map::{self, Map};
 use crate::plan::Orders;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -29,7 +30,6 @@ pub enum Phase {
 pub struct Progress {
     /// The digest of the work or removal that the rest is about.
     pub intent: Digest,
-    pub outcome: Option<Outcome>,
     pub failures: u32,
     pub retry_at: Option<Instant>,
     /// Our `managedFields` entry when the object was last known to be right.
@@ -62,7 +62,9 @@ pub struct Queue {
     /// Requests under way, and whether later phases wait for each. A retry holds nothing up.
     running: BTreeMap<Identity, Option<Phase>>,
     retries: BTreeSet<(Instant, Identity)>,
-    pub progress: BTreeMap<Identity, Progress>,
+    progress: HashMap<Identity, Progress>,
+    /// Each with the digest of what was asked.
+    pub outcomes: Map<Identity, (Digest, Outcome)>,
 }
 
 pub fn intent(orders: &Orders, identity: &Identity) -> Option<(Phase, Digest)> {
@@ -75,17 +77,19 @@ pub fn intent(orders: &Orders, identity: &Identity) -> Option<(Phase, Digest)> {
 impl Queue {
     /// Queues whatever differs between two sets of orders.
     pub fn follow(&mut self, old: &Orders, new: &Orders) {
-        self.progress
-            .retain(|identity, progress| intent(new, identity).is_some_and(|(_, digest)| digest == progress.intent));
-        let works = new
-            .works
-            .iter()
-            .filter(|(identity, work)| old.works.get(identity) != Some(work))
-            .map(|(identity, _)| identity);
+        let works = map::changes(&old.works, &new.works).map(|(identity, _)| identity);
         // When a removal ends, the work behind it is due.
         let removals =
             new.removals.keys().chain(old.removals.keys()).filter(|i| old.removals.get(i) != new.removals.get(i));
         for identity in works.chain(removals) {
+            if self
+                .progress
+                .get(identity)
+                .is_some_and(|known| intent(new, identity).is_none_or(|(_, digest)| digest != known.intent))
+            {
+                self.progress.remove(identity);
+                self.outcomes.remove(identity);
+            }
             self.hurry(new, identity);
         }
     }
@@ -97,7 +101,7 @@ impl Queue {
 
     /// The same, after something has changed that may have been the cause of a failure.
     pub fn hurry(&mut self, orders: &Orders, identity: &Identity) {
-        self.progress.entry(identity.clone()).and_modify(|progress| progress.retry_at = None);
+        self.progress.get_mut(identity).into_iter().for_each(|progress| progress.retry_at = None);
         self.touch(orders, identity);
     }
 
@@ -140,6 +144,10 @@ impl Queue {
         self.progress.entry(identity.clone()).or_insert_with(|| Progress { intent, ..Progress::default() })
     }
 
+    pub fn outcome(&self, identity: &Identity) -> Option<&Outcome> {
+        self.outcomes.get(identity).map(|(_, outcome)| outcome)
+    }
+
     pub fn start(&mut self, identity: &Identity, phase: Phase) {
         let is_first = self.progress.get(identity).is_none_or(|progress| progress.failures == 0);
         self.running.insert(identity.clone(), is_first.then_some(phase));
@@ -157,9 +165,10 @@ impl Queue {
             *attempts = progress.failures.max(*attempts);
             wait = wait.or(Some(backoff(progress.failures, LONGEST_BACKOFF)));
         }
-        (progress.outcome, progress.retry_at) = (Some(outcome), wait.map(|wait| Instant::now() + wait));
+        progress.retry_at = wait.map(|wait| Instant::now() + wait);
         let retry = progress.retry_at.map(|time| (time, identity.clone()));
         self.retries.extend(retry);
+        map::set(&mut self.outcomes, identity, Some((intent, outcome)));
     }
 }
 

@@ -10,9 +10,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::tunnel::{Dock, Purpose, Tunnel};
-use super::wire::{self, BEAT, LEASE, Receiver, Sender, ToAgent, ToHub, absorb};
+use super::wire::{self, BEAT, LEASE, Receiver, Sender, ToAgent, ToHub};
 use super::{Api, Deed, Directions, Report};
 use crate::api::identity::Identity;
+use crate::api::map;
 use crate::api::problem::printable;
 use crate::api::time;
 use crate::plan::Live;
@@ -113,9 +114,9 @@ impl<F: Fn(Report)> Remote<F> {
                 ToHub::Deed(identity, kind) => {
                     drop(self.deeds.try_send(Deed { cluster: self.api.cluster.name.clone(), identity, kind }))
                 }
-                ToHub::Copy(identity, copy) => absorb(&mut live.copies, identity, copy),
-                ToHub::Outcome(identity, outcome) => absorb(&mut draft.outcomes, identity, outcome),
-                ToHub::Unschedulable(identity, times) => absorb(&mut live.unschedulable, identity, times),
+                ToHub::Copy(identity, copy) => map::set(&mut live.copies, &identity, copy),
+                ToHub::Outcome(identity, outcome) => map::set(&mut draft.outcomes, &identity, outcome),
+                ToHub::Unschedulable(identity, times) => map::set(&mut live.unschedulable, &identity, times),
                 ToHub::Apis(apis) => draft.apis = apis,
                 ToHub::Capacity(capacity) => draft.capacity = capacity,
                 // An agent that has just started knows less than the hub remembers.

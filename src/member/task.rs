@@ -23,10 +23,11 @@ use crate::api::binding::Health;
 use crate::api::digest::Digest;
 use crate::api::identity::{GroupKind, Identity};
 use crate::api::json::{condition_holds, label, text};
+use crate::api::map::Map;
 use crate::api::{marks, time};
 use crate::interpret::{Executor, has_finished};
 use crate::plan::readiness::{ProbeFailure, Probes};
-use crate::plan::{Copy, Live, Orders};
+use crate::plan::{Copy, Live, Orders, Work};
 
 /// When it is full, watches stop reading, so a flood of events cannot grow memory.
 const EVENT_QUEUE: usize = 512;
@@ -128,6 +129,11 @@ pub async fn run(
         }
         was_idle = is_idle;
     }
+}
+
+fn first_of_next_kind<'a>(orders: &'a Orders, last: &Identity) -> Option<(&'a Identity, &'a Work)> {
+    // No namespace sorts after this one.
+    orders.works.get_next(&Identity { namespace: "~".into(), ..last.clone() })
 }
 
 fn observe(api: &Arc<Api>, directions: &Directions, events: &mpsc::Sender<Event>) -> Background {
@@ -411,9 +417,8 @@ impl Task {
         let (orders, Some(discovery)) = (self.directions.orders.clone(), self.discovery.clone()) else { return };
         let mut needed: BTreeMap<GroupKind, String> =
             self.records.wanted.kinds().map(|(kind, version)| (kind, version.into())).collect();
-        let mut seen = None;
         for (identity, work) in
-            orders.works.iter().filter(|(identity, _)| seen.replace(&identity.kind) != Some(&identity.kind))
+            std::iter::successors(orders.works.iter().next(), |(last, _)| first_of_next_kind(&orders, last))
         {
             self.records.want_kind(&identity.kind, &work.manifest.api_version);
             needed.insert(identity.kind.clone(), work.manifest.api_version.clone());
@@ -507,8 +512,8 @@ impl Task {
     }
 
     /// The live objects, and the Jobs that only the inventory remembers.
-    fn copies(&self) -> BTreeMap<Identity, Arc<Copy>> {
-        let mut copies = self.objects.copies();
+    fn copies(&self) -> Map<Identity, Arc<Copy>> {
+        let mut copies = self.objects.copies.clone();
         for (identity, job) in self.records.wanted.jobs() {
             let work = self.directions.orders.works.get(&identity).map(|work| &work.manifest);
             let digest =
@@ -546,10 +551,6 @@ impl Task {
             .cloned()
             .chain(unreadable);
         let observation = self.observation.as_ref().and_then(|observation| observation.as_ref().ok());
-        let outcomes =
-            self.queue.progress.iter().filter_map(|(identity, progress)| {
-                Some((identity.clone(), (progress.intent, progress.outcome.clone()?)))
-            });
         Report {
             generation: self.directions.generation,
             idle: self.is_idle(),
@@ -573,7 +574,7 @@ impl Task {
                 unknown_kinds,
                 unschedulable: observation.map(|observation| observation.unschedulable.clone()).unwrap_or_default(),
             }),
-            outcomes: outcomes.collect(),
+            outcomes: self.queue.outcomes.clone(),
             troubles: troubles.collect(),
             capacity_trouble: self
                 .observation

@@ -112,10 +112,10 @@ impl Task {
         if !self.records.has_stored(&identity.kind) {
             return if self.inventory_failure.is_some() { Verdict::Pass } else { Verdict::Wait(None) };
         }
-        let progress = self.queue.progress_of(identity, digest);
-        let look_first = identity.kind.is_namespace() || progress.outcome.is_some();
+        let look_first = identity.kind.is_namespace() || self.queue.outcome(identity).is_some();
         let is_scaled = object.as_ref().is_some_and(fields::may_be_autoscaled)
-            && progress.outcome != Some(Outcome::Done(String::new()));
+            && self.queue.outcome(identity) != Some(&Outcome::Done(String::new()));
+        let progress = self.queue.progress_of(identity, digest);
         if is_drift && !is_scaled && progress.baseline.take().is_some() {
             let rival = object.as_ref().and_then(fields::rival).map_or("something".into(), |name| format!("`{name}`"));
             if let Some(truce) = progress.repair(Instant::now()) {
@@ -143,6 +143,8 @@ impl Task {
 
     /// The note to report, if the member has this work already.
     fn is_current(&mut self, identity: &Identity, work: &Work) -> Option<String> {
+        let mut note =
+            if let Some(Outcome::Done(note)) = self.queue.outcome(identity) { note.clone() } else { String::new() };
         let (manifest, progress) = (&work.manifest, self.queue.progress_of(identity, work.manifest.digest));
         let run = manifest.run_digest.map(|digest| digest.short());
         let Some(live) = self.objects.get(identity) else {
@@ -157,7 +159,7 @@ impl Task {
             let (wanted, generated) = unmasked(identity, work, manifest.object())
                 .unwrap_or_else(|_| (for_the_wire(identity, manifest.object()), Vec::new()));
             fields::is_intact(&wanted, &live.object(), &[&manifest.ignored[..], &generated].concat()).then_some(())?;
-            (progress.baseline, progress.outcome) = (live.fields, None);
+            (progress.baseline, note) = (live.fields, String::new());
         }
         // Recorded from its start, since it may finish and be removed while Flotilla is not running.
         let record = run.map(|run| {
@@ -171,7 +173,7 @@ impl Task {
             }
         });
         self.records.set_job(identity, record);
-        Some(if let Some(Outcome::Done(note)) = &progress.outcome { note.clone() } else { String::new() })
+        Some(note)
     }
 
     fn judge_removal(&mut self, identity: &Identity, intent: Digest, removal: &Removal) -> Verdict {
@@ -181,7 +183,7 @@ impl Task {
         if let Some(verdict) = self.blindness(identity) {
             return verdict;
         }
-        let is_done = matches!(self.queue.progress_of(identity, intent).outcome, Some(Outcome::Done(_)));
+        let is_done = matches!(self.queue.outcome(identity), Some(Outcome::Done(_)));
         if is_done || self.is_backing_off(identity, intent) {
             return Verdict::Pass;
         }

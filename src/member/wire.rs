@@ -1,6 +1,5 @@
 //! What hub and agent tell each other: lines of JSON, each with one thing that has changed. Any line renews the lease.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use super::{Deed, DeedKind, Directions, Outcome, Report, Terms};
 use crate::api::cluster::{Apis, Capacity};
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
+use crate::api::map::{self, Map};
 use crate::api::time::Timestamp;
 use crate::interpret::Rules;
 use crate::plan::{Copy, Orders, Removal, Work};
@@ -55,20 +55,11 @@ impl From<Deed> for ToHub {
 }
 
 fn changes<'a, V: Clone + PartialEq, F>(
-    old: &'a BTreeMap<Identity, V>,
-    new: &'a BTreeMap<Identity, V>,
+    old: &'a Map<Identity, V>,
+    new: &'a Map<Identity, V>,
     frame: impl Fn(Identity, Option<V>) -> F + 'a,
 ) -> impl Iterator<Item = F> + 'a {
-    let gone = old.keys().filter(|key| !new.contains_key(key)).map(|key| (key, None));
-    let put = new.iter().filter(|(key, value)| old.get(key) != Some(value)).map(|(key, value)| (key, Some(value)));
-    gone.chain(put).map(move |(key, value)| frame(key.clone(), value.cloned()))
-}
-
-pub fn absorb<V: Clone>(map: &mut BTreeMap<Identity, V>, key: Identity, value: Option<V>) {
-    match value {
-        Some(value) => drop(map.insert(key, value)),
-        None => drop(map.remove(&key)),
-    }
+    map::changes(old, new).map(move |(key, value)| frame(key.clone(), value.cloned()))
 }
 
 pub fn direction_frames(sent: Option<&Directions>, new: &Directions) -> Vec<ToAgent> {
@@ -78,7 +69,8 @@ pub fn direction_frames(sent: Option<&Directions>, new: &Directions) -> Vec<ToAg
         false => Work { vault: Arc::new(work.vault.narrowed_to(&work.manifest.object())), ..work },
     };
     let works = changes(&old.works, &new.orders.works, |identity, work| ToAgent::Work(identity, work.map(narrowed)));
-    let mut frames: Vec<_> = works.chain(changes(&old.removals, &new.orders.removals, ToAgent::Removal)).collect();
+    let removals = [&old, &new.orders].map(|orders| Map::from_iter(orders.removals.clone()));
+    let mut frames: Vec<_> = works.chain(changes(&removals[0], &removals[1], ToAgent::Removal)).collect();
     if sent.is_none_or(|sent| sent.interpreter.digest != new.interpreter.digest) {
         frames.push(ToAgent::Rules(new.interpreter.rules()));
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::render::Facts;
+use super::slice::Ties;
 use super::{Bound, Inputs, Plan, Trace};
 use crate::api::binding::Binding;
 use crate::api::cluster::Cluster;
@@ -67,6 +68,8 @@ pub struct Entry<'a> {
     pub evicted: BTreeMap<String, Timestamp>,
     /// The entries that refer to this one.
     pub dependants: Vec<usize>,
+    /// Those of them that take it along.
+    pub pulled_by: Vec<usize>,
     /// It has no policy but its release's.
     pub inherits: bool,
     /// It goes wherever its release's workloads do.
@@ -115,7 +118,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub fn finish(mut self, plan: &mut Plan) {
+    pub fn finish(mut self, inputs: &Inputs, ties: Option<Ties>, plan: &mut Plan) {
         if let Some(trace) = self.trace.take() {
             plan.traces.insert(
                 self.key.clone(),
@@ -126,7 +129,9 @@ impl<'a> Entry<'a> {
         let is_placed = self.binding.destinations().next().is_some();
         if is_placed || !self.binding.status.conditions.is_empty() {
             let absent = self.binding.destinations().filter(|name| self.is_absent_from(name)).cloned().collect();
-            plan.bindings.insert(self.key, Bound { binding: self.binding, template: self.template.clone(), absent });
+            let same = inputs.observed.bindings.get(&self.key).filter(|stored| ***stored == self.binding);
+            let binding = same.cloned().unwrap_or_else(|| Arc::new(self.binding));
+            plan.bindings.insert(self.key, Arc::new(Bound { binding, template: self.template.clone(), absent, ties }));
         }
     }
 }
@@ -203,6 +208,7 @@ pub fn contenders<'a>(
 }
 
 fn entry<'a>(inputs: &Inputs, index: &Index<'a, PropagationSpec>, template: &'a Arc<Template>) -> Entry<'a> {
+    tracing::trace!("planning {}", template.identity);
     let mut contenders = contenders(index, template);
     contenders.retain(|(_, specificity)| template.part.is_none() || *specificity == Specificity::Name);
     contenders.retain(|_| template.derived_from().is_none());
@@ -244,6 +250,7 @@ fn entry<'a>(inputs: &Inputs, index: &Index<'a, PropagationSpec>, template: &'a 
         untouched: BTreeSet::new(),
         evicted: BTreeMap::new(),
         dependants: Vec::new(),
+        pulled_by: Vec::new(),
         inherits,
         follows: false,
         rollout: None,

@@ -37,6 +37,7 @@ pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry]) {
         let Ok([dependant, dependency]) = entries.get_disjoint_mut([index, needed]) else { continue };
         dependency.dependants.push(index);
         if pulls {
+            dependency.pulled_by.push(index);
             // A chart's own links come first, so an object that follows has all its clusters by now.
             let followed = required[index].clone().filter(|_| dependant.follows).unwrap_or_default();
             let targets = dependant.binding.spec.clusters.iter().map(|target| &target.name).chain(&followed);

@@ -21,6 +21,7 @@ mod render;
 mod rollout;
 pub mod schedule;
 mod services;
+mod slice;
 #[cfg(test)]
 mod tests;
 
@@ -34,14 +35,16 @@ pub use overrides::FieldChange;
 pub use releases::expand;
 pub use render::Manifest;
 pub use rollout::RolloutPlan;
-pub use services::Imports;
 #[cfg(test)]
 pub use services::Route;
+pub use services::{Imports, is_about_services};
+pub use slice::replan;
 
 use serde::{Deserialize, Serialize};
 
 use crate::api::binding::{Binding, Health};
 use crate::api::identity::{BindingKey, Identity};
+use crate::api::map::Map;
 use crate::api::masks::{Locked, Vault};
 use crate::api::notes::{Edition, Notes};
 use crate::api::problem::{Location, Problem};
@@ -85,10 +88,10 @@ pub struct Options {
     pub unpaced: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plan {
     pub clusters: BTreeMap<String, ClusterPlan>,
-    pub bindings: BTreeMap<BindingKey, Bound>,
+    pub bindings: Map<BindingKey, Arc<Bound>>,
     pub problems: Vec<Problem>,
     /// Some template waits for a member's first report, a script or a webhook.
     pub pending: bool,
@@ -102,16 +105,20 @@ pub struct Plan {
     pub needed_commits: BTreeSet<String>,
     /// Clusters for which some templates are not known. Any copy there may be one of them.
     unsure: BTreeSet<String>,
+    /// A change to any template or copy may bear on others, as while something waits to be deleted.
+    is_entangled: bool,
 }
 
 pub struct Bound {
-    pub binding: Binding,
+    pub binding: Arc<Binding>,
     pub template: Arc<Template>,
     /// Destinations that run a version without it.
     pub absent: BTreeSet<String>,
+    /// `None` if it can only be planned with the whole fleet.
+    ties: Option<slice::Ties>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClusterPlan {
     pub observed: ObservedCluster,
     pub orders: Orders,
@@ -128,7 +135,7 @@ pub struct ClusterPlan {
 #[serde(default)]
 pub struct Orders {
     #[serde(skip)]
-    pub works: BTreeMap<Identity, Work>,
+    pub works: Map<Identity, Work>,
     /// A removal goes before a work of the same identity.
     #[serde(skip)]
     pub removals: BTreeMap<Identity, Removal>,
@@ -205,8 +212,12 @@ pub struct Trace {
 }
 
 pub fn plan(inputs: &Inputs, memo: &mut Memo) -> Plan {
-    let mut plan = Plan { unsure: parts::unrendered_clusters(inputs), ..Plan::default() };
     memo.begin(inputs);
+    plan_with(inputs, memo)
+}
+
+fn plan_with(inputs: &Inputs, memo: &mut Memo) -> Plan {
+    let mut plan = Plan { unsure: parts::unrendered_clusters(inputs), ..Plan::default() };
     let fleet = fleet::Fleet::new(inputs, &mut plan);
     let mut entries = claim::claim(inputs, &mut plan);
     let rollouts = rollout::hold_back(inputs, &fleet, &mut entries, memo, &mut plan);
@@ -222,7 +233,8 @@ pub fn plan(inputs: &Inputs, memo: &mut Memo) -> Plan {
     rollout::advance(inputs, rollouts, &mut entries, &mut plan);
     services::route(inputs, &fleet, &entries, &mut plan);
     plan.number_notes(inputs.observed);
-    entries.into_iter().for_each(|entry| entry.finish(&mut plan));
+    let ties = slice::ties(inputs, &entries, &mut plan);
+    entries.into_iter().zip(ties).for_each(|(entry, ties)| entry.finish(inputs, ties, &mut plan));
     parts::finish(inputs, &mut plan);
     plan.problems.sort();
     plan.problems.dedup();
@@ -234,18 +246,19 @@ impl Plan {
     pub fn observed(&self) -> Observed {
         Observed {
             clusters: self.clusters.iter().map(|(name, cluster)| (name.clone(), cluster.observed.clone())).collect(),
-            bindings: self.bindings.iter().map(|(key, bound)| (key.clone(), Arc::new(bound.binding.clone()))).collect(),
+            bindings: self.bindings.iter().map(|(key, bound)| (key.clone(), bound.binding.clone())).collect(),
             ..Observed::default()
         }
     }
 
     /// The binding of each variant.
     pub fn bindings_of<'a>(&'a self, identity: &'a Identity) -> impl Iterator<Item = &'a Binding> {
+        self.variants(identity).map(|(_, bound)| &*bound.binding)
+    }
+
+    pub fn variants<'a>(&'a self, identity: &'a Identity) -> impl Iterator<Item = (&'a BindingKey, &'a Arc<Bound>)> {
         let first = BindingKey { identity: identity.clone(), path: "".into() };
-        self.bindings
-            .range(first..)
-            .take_while(move |(key, _)| key.identity == *identity)
-            .map(|(_, bound)| &bound.binding)
+        self.bindings.range(first..).take_while(move |(key, _)| key.identity == *identity)
     }
 
     fn number_notes(&mut self, observed: &Observed) {

@@ -11,6 +11,7 @@ use crate::api::cluster::{Apis, Cluster, ClusterStatus};
 use crate::api::digest::Digest;
 use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::json::annotation;
+use crate::api::map::Map;
 use crate::api::marks::{self, Stamp};
 use crate::api::notes::{Edition, Notes};
 use crate::api::progress::Decisions;
@@ -22,7 +23,7 @@ use crate::load::{Desired, Scopes};
 #[derive(Clone, Default)]
 pub struct Observed {
     pub clusters: BTreeMap<String, ObservedCluster>,
-    pub bindings: BTreeMap<BindingKey, Arc<Binding>>,
+    pub bindings: Map<BindingKey, Arc<Binding>>,
     pub live: BTreeMap<String, Arc<Live>>,
     /// Some member has not been heard from yet, and is still within its first few seconds.
     pub awaiting: bool,
@@ -49,7 +50,7 @@ impl Observed {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObservedCluster {
     /// Every taint in force, with the time when each NoExecute taint was first seen.
     pub taints: Vec<Taint>,
@@ -57,7 +58,7 @@ pub struct ObservedCluster {
 }
 
 /// One member's own account of what it holds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Live {
     /// The last probe succeeded.
@@ -77,11 +78,11 @@ pub struct Live {
     /// Its inventory has been read, so `notes` is no guess.
     pub has_notes: bool,
     #[serde(skip)]
-    pub copies: BTreeMap<Identity, Arc<Copy>>,
+    pub copies: Map<Identity, Arc<Copy>>,
     pub unknown_kinds: BTreeSet<GroupKind>,
     /// For each workload, since when each of its pods has been unschedulable.
     #[serde(skip)]
-    pub unschedulable: BTreeMap<Identity, Vec<Timestamp>>,
+    pub unschedulable: Map<Identity, Vec<Timestamp>>,
 }
 
 impl Live {
@@ -95,7 +96,7 @@ impl Live {
 }
 
 /// A live object that is ours: it has our fleet's label and our field manager's entry.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Copy {
     /// Empty for a Job that its TTL has removed, and that only the inventory remembers.

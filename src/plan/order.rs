@@ -79,7 +79,7 @@ pub fn remove_in_reverse(live: &Live, planned: &mut ClusterPlan) {
     let ordered = live.copies.iter().filter(|(_, copy)| !copy.stamp.after.is_empty());
     let going: Vec<_> = ordered
         .filter(|(identity, copy)| {
-            copy.terminating && !orders.works.contains_key(identity)
+            copy.terminating && !orders.works.contains_key(*identity)
                 || orders.removals.contains_key(identity)
                 || leaving.contains(identity)
                 || held.iter().any(|(other, _)| other == *identity)

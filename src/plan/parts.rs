@@ -116,8 +116,10 @@ pub fn finish(inputs: &Inputs, plan: &mut Plan) {
             && binding.destinations().any(|name| plan.unsure.contains(name))
         {
             let template = Arc::new(Template::standing_for(&binding.spec.resource));
-            plan.bindings
-                .insert(key.clone(), Bound { binding: (**binding).clone(), template, absent: BTreeSet::new() });
+            plan.bindings.insert(
+                key.clone(),
+                Arc::new(Bound { binding: binding.clone(), template, absent: BTreeSet::new(), ties: None }),
+            );
         }
     }
 }

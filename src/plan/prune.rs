@@ -33,6 +33,8 @@ pub fn plan_removals(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &m
             let locked = works.filter(|(_, work)| matches!(work.hold, Some(Hold::Locked(_))));
             let locked = locked.map(|(identity, _)| (&identity.kind, &*identity.namespace)).collect();
             let fates = Judge { inputs, fleet, entries, plan, cluster: member.name(), live, locked }.fates();
+            plan.is_entangled |=
+                fates.iter().any(|(identity, fate)| *fate != Fate::Stays || live.copies[identity].stamp.dependency);
             apply_brake(inputs, member, live, &fates, plan);
         }
     }
@@ -53,8 +55,14 @@ struct Judge<'a> {
 impl Judge<'_> {
     /// The fate of each copy that has no work.
     fn fates(&self) -> BTreeMap<Identity, Fate> {
-        let spare = self.live.copies.iter().filter(|(identity, _)| self.plan.work(self.cluster, identity).is_none());
-        let unsure = self.unsure_namespaces();
+        // Both are sorted, so one pass pairs them.
+        let mut wanted = self.plan.clusters[self.cluster].orders.works.keys().peekable();
+        let spare = self.live.copies.iter().filter(|(identity, _)| {
+            while wanted.next_if(|work| work < identity).is_some() {}
+            wanted.peek() != Some(identity)
+        });
+        let spare: Vec<_> = spare.collect();
+        let unsure = if spare.is_empty() { BTreeMap::new() } else { self.unsure_namespaces() };
         let fate = |identity: &Identity, copy: &Copy| match self.fate(identity, copy) {
             Fate::Stays => Fate::Stays,
             fate => unsure
@@ -63,7 +71,8 @@ impl Judge<'_> {
                 .copied()
                 .unwrap_or(fate),
         };
-        let own: BTreeMap<_, _> = spare.map(|(identity, copy)| (identity.clone(), fate(identity, copy))).collect();
+        let own: BTreeMap<_, _> =
+            spare.into_iter().map(|(identity, copy)| (identity.clone(), fate(identity, copy))).collect();
         // A workload that serves on until it is replaced is not updated, and may still use what has left Git.
         let is_evicted = |entry: &&Entry| {
             entry.binding.spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == self.cluster)

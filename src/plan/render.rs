@@ -28,13 +28,14 @@ use crate::load::Template;
 use crate::load::helm::ClusterRender;
 
 /// What the interpreter says of a template.
+#[derive(PartialEq)]
 pub struct Facts {
     pub workload: Option<Workload>,
     /// Asked for only if its policy propagates them.
     pub dependencies: Option<Vec<Dependency>>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Text is a tenth the size of a parsed value.
     json: Box<str>,

@@ -43,6 +43,16 @@ pub fn links(entries: &mut [Entry]) -> Vec<(usize, usize)> {
         if services::is_import(&template.identity.kind) && template.object["spec"]["type"] == "Headless" {
             entries[index].warn("a Headless import gets no derived Service", "use `type: ClusterSetIP`");
         }
+        // A cluster that a rollout holds back uses the backends of its own version.
+        let earlier =
+            entries[index].held.keys().flat_map(|cluster| entries[index].template_on(cluster).derived_services());
+        links.extend(
+            earlier
+                .collect::<BTreeSet<_>>()
+                .iter()
+                .flat_map(|wanted| position(entries, wanted))
+                .map(|service| (index, service)),
+        );
         for wanted in template.derived_services() {
             let is_own = |other: &usize| ["", &*template.variant].contains(&&*entries[*other].template.variant);
             match position(entries, &wanted).rfind(is_own) {
@@ -131,7 +141,7 @@ pub fn route(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &mut Plan)
     }
 }
 
-fn is_about_services(identity: &Identity) -> bool {
+pub fn is_about_services(identity: &Identity) -> bool {
     matches!(&*identity.kind.kind, "Service" | "Ingress" | IMPORT | services::EXPORT)
 }
 
@@ -148,7 +158,9 @@ fn add(
     let is_ours = !inputs.options.online || inputs.observed.copy(consumer, service).is_some();
     let is_alone = fleet.get(consumer).is_some_and(|member| member.twin.is_none());
     let Some(planned) = plan.clusters.get_mut(consumer).filter(|_| is_ours && is_alone) else { return };
-    let is_down = |name: &String| fleet.get(name).is_none_or(|member| member.status.is_down());
+    // Just after a start, only the status store says that it is down, and it may be back.
+    let is_down =
+        |name: &String| fleet.get(name).is_none_or(|member| member.status.is_down() && !inputs.observed.awaiting);
     // If all look dead and the fault is probably ours, their endpoints are still the best there are.
     let is_hopeless = fleet.blind && providers.iter().all(is_down);
     // Under its own name, a Service has its own cluster's endpoints already.

@@ -10,21 +10,23 @@ use tokio::time::Instant;
 use super::archive::Archive;
 use super::hub::Approvable;
 use super::link::Link;
+use super::planning::Planning;
 use super::revisions::Loaded;
 use super::{Settings, Snapshot};
 use crate::api::cluster::Cluster;
 use crate::api::identity::Identity;
+use crate::api::map;
 use crate::api::problem::{Problem, count};
 use crate::api::progress::{Decisions, RolloutState, RolloutStatus, Step};
 use crate::api::time::{self, Timestamp};
 use crate::interpret::{Executor, Interpreter};
-use crate::load::Desired;
 use crate::load::helm::Workshop;
+use crate::load::{Amendment, Desired};
 use crate::member::cluster_api::admit;
 use crate::member::{Api, Deed, Directions, Member, Terms};
-use crate::plan::{self, Inputs, Memo, Observed, Options, Plan, readiness};
+use crate::plan::{self, Inputs, Observed, Options, Plan, readiness};
 use crate::services::{Part, Sharing};
-use crate::status::{self, FORMAT_VERSION, Gathered, Status, Summary};
+use crate::status::{FORMAT_VERSION, Gathered, Status, Summary};
 
 /// More than the members can do between two rounds.
 const DEED_QUEUE: usize = 50_000;
@@ -45,12 +47,18 @@ pub struct Fleet {
     interpreter: Arc<Interpreter>,
     links: BTreeMap<String, Link>,
     observed: Observed,
-    memo: Memo,
+    planning: Planning,
+    answered: watch::Receiver<()>,
     settings: Arc<Settings>,
     executor: Executor,
     reported: Arc<Notify>,
     deeds: (mpsc::Sender<Deed>, mpsc::Receiver<Deed>),
     sharing: Sharing,
+}
+
+pub enum Change {
+    Whole(Box<Desired>),
+    Edit(Amendment),
 }
 
 type Evictions = BTreeMap<String, Vec<(String, Vec<String>)>>;
@@ -67,7 +75,8 @@ pub struct Round {
     /// For each cluster, the templates whose eviction from it began, with the clusters that they have now.
     pub evictions: Evictions,
     pub deeds: Vec<Deed>,
-    pub planning: Duration,
+    /// How long planning took, if the whole fleet was planned.
+    pub planning: Option<Duration>,
     pub snapshot: Arc<Snapshot>,
     /// The tip cannot be fetched or does not load, which is not the fault of the commit in force.
     pub has_source_trouble: bool,
@@ -81,7 +90,6 @@ pub struct Round {
 impl Fleet {
     pub fn new(
         loaded: Loaded,
-        desired: Desired,
         observed: Observed,
         settings: Arc<Settings>,
         executor: Executor,
@@ -89,9 +97,10 @@ impl Fleet {
         reported: Arc<Notify>,
     ) -> Self {
         let interpreter = Arc::new(Interpreter::new(&Desired::default(), [].into_iter(), Arc::new(executor.clone())));
-        let (links, memo, options) = Default::default();
-        let mut fleet = Self {
-            loaded: loaded.clone(),
+        let (links, options, mut planning) = (BTreeMap::new(), Options::default(), Planning::new());
+        planning.gathered.bindings = observed.bindings.clone();
+        Self {
+            loaded,
             written: Arc::default(),
             desired: Arc::default(),
             is_stale: true,
@@ -103,21 +112,24 @@ impl Fleet {
             interpreter,
             links,
             observed,
-            memo,
+            planning,
+            answered: executor.progress(),
             settings,
             executor,
             reported,
             deeds: mpsc::channel(DEED_QUEUE),
-        };
-        fleet.put_in_force(loaded, desired);
-        fleet
+        }
     }
 
     pub fn observed(&self) -> &Observed {
         &self.observed
     }
 
-    pub fn put_in_force(&mut self, loaded: Loaded, desired: Desired) {
+    pub fn amendment_for(&self, loaded: &Loaded) -> Option<Amendment> {
+        Amendment::between(&self.written, &self.loaded.contents, &loaded.contents)
+    }
+
+    pub fn put_in_force(&mut self, loaded: Loaded, change: Change) {
         // A restart must not renew an approval, or it would cover evictions that came after it.
         let given_at = loaded
             .revision
@@ -126,7 +138,8 @@ impl Fleet {
             .filter(|_| loaded.was_in_force)
             .map_or_else(time::now, |commit| commit.time);
         let by_trailer = (loaded.has_approval && self.settings.trust_trailer).then_some(given_at);
-        let (commit, Options { commit: last, previous_commit, .. }) = (loaded.id(), std::mem::take(&mut self.options));
+        let (commit, old) = (loaded.id(), std::mem::take(&mut self.options));
+        let Options { commit: last, previous_commit, explain, .. } = old;
         let previous_commit = match last.as_str() {
             "" => loaded.previous.clone(),
             _ if last == commit => previous_commit,
@@ -141,19 +154,48 @@ impl Fleet {
             brake: self.settings.brake.clone(),
             approved_at: self.settings.allow_prune.then(time::now).or(by_trailer),
             unconfirmed: loaded.unconfirmed,
+            explain,
             ..Options::default()
         };
+        // Rollouts and approvals are about one commit.
+        let has_approval = old.approved_at.or(self.options.approved_at).is_some() || !old.approved.is_empty();
+        let is_rolling = self
+            .planning
+            .plan
+            .rollouts
+            .values()
+            .filter_map(|rollout| rollout.status.as_ref())
+            .any(|status| status.state != RolloutState::Complete);
+        self.planning.touch_all_if(has_approval || is_rolling || old.unconfirmed || old.source != self.options.source);
         self.loaded = loaded;
-        self.set_written(desired);
+        match change {
+            Change::Whole(desired) => self.set_written(*desired),
+            Change::Edit(amendment) => self.amend(&amendment),
+        }
         self.archive.remember(self.options.commit.clone(), self.written.clone());
     }
 
+    fn amend(&mut self, amendment: &Amendment) {
+        let (edited, is_expanded) = (
+            amendment.templates.iter().map(|template| template.identity.clone()),
+            !Arc::ptr_eq(&self.written, &self.desired),
+        );
+        self.is_stale |= edited
+            .clone()
+            .any(|identity| plan::is_about_services(&identity) && (is_expanded || &*identity.kind.kind != "Service"));
+        self.planning.touch(edited);
+        self.written = Arc::new(amendment.applied_to(&self.written));
+        self.desired = if is_expanded { Arc::new(amendment.applied_to(&self.desired)) } else { self.written.clone() };
+    }
+
     pub fn set_decisions(&mut self, decisions: Decisions) {
+        self.planning.touch_all_if(decisions != self.observed.decisions);
         self.observed.decisions = decisions;
     }
 
     /// An approval counts only for the revision that it was given for.
     pub fn take_requests(&mut self, (traced, approvals): (BTreeSet<Identity>, Vec<Approvable>)) {
+        self.planning.touch_all_if(traced != self.options.explain || !approvals.is_empty());
         self.options.explain = traced;
         let current = approvals.into_iter().filter(|approval| approval.revision == self.options.commit);
         self.options.approved.extend(current.flat_map(|approval| approval.deletions));
@@ -167,7 +209,14 @@ impl Fleet {
     fn expand_releases(&mut self) {
         let has_news = self.rendered.borrow_and_update().has_changed();
         let is_stale = std::mem::take(&mut self.is_stale) || has_news;
+        let at_hand = |observed: &Observed| {
+            observed.editions.iter().map(|(edition, desired)| (edition.clone(), desired.is_some())).collect::<Vec<_>>()
+        };
+        let before = at_hand(&self.observed);
         self.archive.supply(&mut self.observed, &self.workshop, is_stale);
+        self.planning.touch_all_if(
+            is_stale || before != at_hand(&self.observed) || self.answered.borrow_and_update().has_changed(),
+        );
         if !is_stale {
             return;
         }
@@ -204,7 +253,9 @@ impl Fleet {
     fn match_members(&mut self) {
         let mut old = std::mem::take(&mut self.links);
         for cluster in &self.written.clusters {
-            let link = old.remove(&cluster.name).filter(|link| link.member.serves(cluster)).unwrap_or_else(|| {
+            let serving = old.remove(&cluster.name).filter(|link| link.member.serves(cluster));
+            self.planning.touch_all_if(serving.is_none());
+            let link = serving.unwrap_or_else(|| {
                 let first = Directions {
                     generation: 1,
                     orders: Arc::default(),
@@ -226,7 +277,11 @@ impl Fleet {
         let (mut flips, mut apis_changed) = (Vec::new(), false);
         self.observed.live.clear();
         for (name, link) in &mut self.links {
-            link.take_report();
+            let is_news = link.take_report(&mut self.planning);
+            self.observed.live.insert(name.clone(), link.report.live.clone());
+            if !is_news && link.flips_at.is_none() && !self.is_stale {
+                continue;
+            }
             let cluster = self.observed.clusters.entry(name.clone()).or_default();
             let (status, flips_at) = link.status(&cluster.status, &self.written.fleet.failover, now);
             if status != *cluster.status {
@@ -234,9 +289,10 @@ impl Fleet {
                 apis_changed |= status.apis != cluster.status.apis
                     || status.kubernetes_version != cluster.status.kubernetes_version;
                 cluster.status = Arc::new(status);
+                self.planning.touch_all_if(true);
             }
+            link.flips_at = flips_at;
             flips.extend(flips_at);
-            self.observed.live.insert(name.clone(), link.report.live.clone());
         }
         let awaiting = self.links.values().any(|link| link.awaited_until().is_some());
         self.is_stale |= apis_changed || awaiting != self.observed.awaiting;
@@ -302,26 +358,23 @@ impl Fleet {
             options: &self.options,
             now,
         };
-        let started = Instant::now();
-        let plan = plan::plan(&inputs, &mut self.memo);
-        let planning = started.elapsed();
+        self.planning.plan(&inputs);
+        let plan = self.planning.plan.clone();
         let mut members = BTreeMap::new();
         for cluster in &self.desired.clusters {
             let link = &self.links[&cluster.name];
             link.direct(&plan.clusters[&cluster.name].orders, &self.interpreter, self.terms_for(cluster));
             members.insert(cluster.name.clone(), (cluster.clone(), link.report.clone()));
         }
-        let mut gathered = status::gather(&plan, &members, &self.interpreter);
-        let evictions = new_evictions(&self.observed, &gathered);
+        let are_bindings_stable = self.planning.gather(&members, &self.interpreter);
+        let evictions = new_evictions(&self.observed, &self.planning.gathered);
         let recent = [Some(&self.options.commit), self.options.previous_commit.as_ref()];
         let wants_editions = self.archive.follow(&plan, &self.observed, &self.loaded.revision.branch, recent);
-        // Planning reads last round's bindings, so it is not over until they stop changing.
-        let is_stable = gathered.bindings == self.observed.bindings
-            && !wants_editions
-            && plan.wake_at.is_none_or(|time| time > now);
-        self.observed.bindings = std::mem::take(&mut gathered.bindings);
-        self.observed.clusters =
-            plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();
+        let is_stable = are_bindings_stable && !wants_editions && plan.wake_at.is_none_or(|time| time > now);
+        let clusters = plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();
+        self.planning.touch_all_if(wants_editions || clusters != self.observed.clusters);
+        let gathered = &self.planning.gathered;
+        (self.observed.bindings, self.observed.clusters) = (gathered.bindings.clone(), clusters);
         let mut problems = [
             &self.desired.problems[..],
             &plan.problems,
@@ -342,9 +395,8 @@ impl Fleet {
             plan.rollouts.iter().filter_map(|(name, rollout)| Some((name.clone(), rollout.status.clone()?))).collect();
         let is_rolled_out = rollouts.values().all(|rollout| rollout.state == RolloutState::Complete);
         let is_rolling = rollouts.values().any(|rollout| rollout.state == RolloutState::Progressing);
-        let outstanding = [self.outstanding(&gathered), rollouts.iter().filter_map(rollout_notice).collect()].concat();
+        let outstanding = [self.outstanding(gathered), rollouts.iter().filter_map(rollout_notice).collect()].concat();
         let synced = is_worked_out && is_complete && is_rolled_out && !problems.iter().any(Problem::is_error);
-        let is_moving = self.observed.bindings.values().any(|binding| !binding.spec.graceful_eviction_tasks.is_empty());
         let commit = self.loaded.revision.commit.as_ref();
         let summary = Summary {
             format_version: FORMAT_VERSION,
@@ -355,7 +407,7 @@ impl Fleet {
             observe_only: self.settings.access.observe_only,
             branch: commit.map(|_| self.loaded.revision.branch.clone()),
             synced,
-            healthy: is_worked_out && is_complete && gathered.unhealthy.is_empty() && !is_moving,
+            healthy: is_worked_out && is_complete && gathered.unhealthy.is_empty() && gathered.moving.is_empty(),
             problems,
             rollouts,
             releases: self
@@ -379,7 +431,7 @@ impl Fleet {
             },
             is_informed,
             evictions,
-            planning,
+            planning: self.planning.took,
             deeds,
             has_source_trouble: false,
             is_settled: is_worked_out
@@ -390,7 +442,7 @@ impl Fleet {
             is_waiting: gathered.waiting > 0 || is_rolling,
             may_yet_recover: links().any(Link::may_yet_recover),
             outstanding,
-            again_at: timers.chain(waits).chain((!is_stable).then(Instant::now)).min(),
+            again_at: timers.chain(waits).chain([self.planning.whole_due]).chain((!is_stable).then(Instant::now)).min(),
             applied: links().map(|link| link.report.applied).sum(),
             removed: links().map(|link| link.report.removed).sum(),
             snapshot: Arc::new(self.snapshot(plan)),
@@ -460,7 +512,7 @@ fn log_readiness(
 
 fn new_evictions(before: &Observed, after: &Gathered) -> Evictions {
     let mut evictions = Evictions::new();
-    for (key, binding) in &after.bindings {
+    for (key, binding) in map::changes(&before.bindings, &after.bindings).filter_map(|(key, new)| Some((key, new?))) {
         let is_new = |task: &&_| {
             before.bindings.get(key).is_none_or(|earlier| !earlier.spec.graceful_eviction_tasks.contains(task))
         };

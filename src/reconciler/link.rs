@@ -1,16 +1,20 @@
 //! The reconciler's side of one member: what it was told, what it has said, and how long to wait for it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::planning::Planning;
 use crate::api::cluster::{ClusterStatus, Condition};
 use crate::api::fleet::FailoverSettings;
+use crate::api::identity::Identity;
+use crate::api::map;
 use crate::api::time::Timestamp;
 use crate::interpret::Interpreter;
 use crate::member::{Directions, Member, Outcome, Report, Terms, capacity};
-use crate::plan::{Orders, readiness};
+use crate::plan::{Live, Orders, readiness};
 
 /// How long first placements wait for a member that refuses connections, is silent, or is listing its objects.
 const WAIT_REFUSED: Duration = Duration::from_secs(2);
@@ -26,11 +30,15 @@ pub struct Link {
     pub report: Arc<Report>,
     /// It is a Pull member, and this process takes no agents.
     pub is_out_of_reach: bool,
+    /// When its Ready condition may flip.
+    pub flips_at: Option<Timestamp>,
     started: Instant,
     was_observed: bool,
     was_listed: bool,
     /// When it last began to fail, or made progress while failing.
     troubled_since: Option<Instant>,
+    /// The objects that fail, each with whether that may pass.
+    failing: HashMap<Identity, bool>,
 }
 
 impl Link {
@@ -39,25 +47,39 @@ impl Link {
             is_out_of_reach: member.api.dock().is_some() && !takes_agents,
             member,
             report: Arc::default(),
+            flips_at: None,
             started: Instant::now(),
             was_observed: false,
             was_listed: false,
             troubled_since: None,
+            failing: HashMap::new(),
         }
     }
 
-    pub fn take_report(&mut self) {
-        // Its silence says nothing of the cluster, and must not lead to a failover.
-        if self.is_out_of_reach {
-            return;
-        }
+    /// Returns whether there is a new one.
+    pub fn take_report(&mut self, planning: &mut Planning) -> bool {
         let report = self.member.reports.borrow_and_update().clone();
+        // Silence that is Flotilla's own doing must not lead to a failover.
+        if self.is_out_of_reach || Arc::ptr_eq(&report, &self.report) {
+            return false;
+        }
+        let (old, new) = (&self.report.live, &report.live);
+        planning.touch_all_if(Live { copies: new.copies.clone(), ..Live::clone(old) } != **new);
+        planning.touch(map::changes(&old.copies, &new.copies).map(|(identity, _)| identity.clone()));
+        for (identity, outcome) in map::changes(&self.report.outcomes, &report.outcomes) {
+            planning.touch([identity.clone()]);
+            match outcome {
+                Some((_, Outcome::Failed(failure))) => self.failing.insert(identity.clone(), failure.transient),
+                _ => self.failing.remove(identity),
+            };
+        }
         let has_progressed = (report.applied, report.removed) != (self.report.applied, self.report.removed);
         self.report = report;
         self.was_observed |= self.report.observed;
         self.was_listed |= self.report.live.listed;
         self.troubled_since =
             self.patience().map(|_| self.troubled_since.filter(|_| !has_progressed).unwrap_or_else(Instant::now));
+        true
     }
 
     pub fn was_ever_listed(&self) -> bool {
@@ -82,15 +104,9 @@ impl Link {
         if self.report.probes.as_ref().is_some_and(|probes| probes.failure.is_some()) {
             return Some(PATIENCE_UNREACHABLE);
         }
-        let failed = self
-            .report
-            .outcomes
-            .values()
-            .filter_map(|(_, outcome)| if let Outcome::Failed(failure) = outcome { Some(failure) } else { None });
-        failed
-            .chain(&self.report.troubles)
-            .map(|failure| if failure.transient { PATIENCE_TRANSIENT } else { PATIENCE_LASTING })
-            .max()
+        let failures =
+            self.failing.values().copied().chain(self.report.troubles.iter().map(|failure| failure.transient));
+        failures.map(|may_pass| if may_pass { PATIENCE_TRANSIENT } else { PATIENCE_LASTING }).max()
     }
 
     pub fn may_yet_recover(&self) -> bool {

@@ -67,7 +67,7 @@ impl Metrics {
     }
 
     pub(super) fn count(&self, round: &Round) {
-        self.scheduling.observe(round.planning.as_secs_f64());
+        round.planning.inspect(|took| self.scheduling.observe(took.as_secs_f64()));
         // A series that starts above zero shows no increase.
         for cluster in round.snapshot.members.keys().map(String::as_str) {
             self.evictions

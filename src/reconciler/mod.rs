@@ -11,6 +11,7 @@ mod journal;
 mod link;
 mod metrics;
 mod notifier;
+mod planning;
 mod poller;
 mod publisher;
 mod revisions;
@@ -42,7 +43,7 @@ use crate::search::Search;
 use crate::source::{Revision, SourceOptions};
 use crate::status::forge::Forge;
 use crate::status::{Store, StoreOptions, Summary};
-use fleet::Fleet;
+use fleet::{Change, Fleet};
 use journal::log;
 use poller::{News, fetch};
 use publisher::Publisher;
@@ -148,11 +149,16 @@ impl Reconciler {
             News::Revision(loaded) => (loaded, false),
         };
         let revision = loaded.revision.clone();
-        let desired = match loaded.assemble_to_deploy(
-            self.fleet.as_ref().map_or(&self.stored, Fleet::observed),
-            self.settings.access.cluster_api.is_some(),
-        ) {
-            Ok(desired) => desired,
+        let amendment = self.fleet.as_ref().and_then(|fleet| fleet.amendment_for(&loaded));
+        let observed = self.fleet.as_ref().map_or(&self.stored, Fleet::observed);
+        let assemble = || {
+            loaded
+                .assemble_to_deploy(observed, self.settings.access.cluster_api.is_some())
+                .map(Box::new)
+                .map(Change::Whole)
+        };
+        let change = match amendment.map_or_else(assemble, |amendment| Ok(Change::Edit(amendment))) {
+            Ok(change) => change,
             Err(problems) => {
                 self.refusal = self.refusal.take().filter(|_| is_fallback).or(Some((revision, problems)));
                 return None;
@@ -162,21 +168,18 @@ impl Reconciler {
             revision.commit.as_ref().map(|commit| format!(": {}", printable(&commit.summary))).unwrap_or_default();
         tracing::info!("{} {}{subject}", if is_fallback { "staying on" } else { "deploying" }, revision.shown());
         self.refusal.take_if(|_| !is_fallback);
-        match &mut self.fleet {
-            Some(fleet) => fleet.put_in_force(loaded, desired),
-            None => {
-                let (stored, settings) = (std::mem::take(&mut self.stored), self.settings.clone());
-                self.fleet = Some(Fleet::new(
-                    loaded,
-                    desired,
-                    stored,
-                    settings,
-                    self.executor.clone(),
-                    self.workshop.clone(),
-                    self.reported.clone(),
-                ));
-            }
-        }
+        let start = || {
+            let (stored, settings) = (std::mem::take(&mut self.stored), self.settings.clone());
+            Fleet::new(
+                loaded.clone(),
+                stored,
+                settings,
+                self.executor.clone(),
+                self.workshop.clone(),
+                self.reported.clone(),
+            )
+        };
+        self.fleet.get_or_insert_with(start).put_in_force(loaded, change);
         (!is_fallback).then_some(revision)
     }
 

@@ -79,6 +79,8 @@ pub struct Revisions {
     /// The commit that the status store named at the start.
     published: Option<CommitId>,
     last: Option<Loaded>,
+    /// The commit that the loader last saw.
+    last_read: Option<CommitId>,
 }
 
 impl Revisions {
@@ -99,6 +101,7 @@ impl Revisions {
             pin_file: options.state_dir.join("in-force").join(name).with_extension("json"),
             published: published.and_then(|id| id.parse().ok()),
             last: None,
+            last_read: None,
         })
     }
 
@@ -119,6 +122,15 @@ impl Revisions {
         Ok((!is_same).then_some(loaded))
     }
 
+    fn read(&mut self, revision: &Revision) -> Result<Contents> {
+        let (tree, commit) = (self.source.tree(revision)?, revision.commit.as_ref().map(|commit| commit.id));
+        let last = std::mem::replace(&mut self.last_read, commit);
+        let edited =
+            self.source.git().zip(last.zip(commit)).and_then(|(git, (last, commit))| git.edited_files(last, commit));
+        let quick = edited.and_then(|edited| self.loader.read_edited(&*tree, &edited));
+        Ok(quick.unwrap_or_else(|| self.loader.read(&*tree, &self.path)))
+    }
+
     fn load(&mut self, revision: Revision) -> Result<Loaded> {
         let fetched_at = std::time::Instant::now();
         let signed = self
@@ -136,7 +148,7 @@ impl Revisions {
                     hint,
                 ))
             }
-            _ => self.loader.read(&*self.source.tree(&revision)?, &self.path),
+            _ => self.read(&revision)?,
         };
         // A folder can be caught in mid-change, with files missing. It counts once two readings agree.
         for _ in (0..10).filter(|_| revision.commit.is_none() && self.last.is_some()) {

@@ -14,6 +14,7 @@ use super::poller::poll;
 use super::{Hub, Reconciler, Round};
 use crate::api::time;
 use crate::source::Revision;
+use crate::status::Status;
 
 /// Status that is still in flux is published after this long.
 const UNSETTLED_PUBLISH: Duration = Duration::from_secs(20);
@@ -25,6 +26,8 @@ struct Audience {
     alerts: Alerts,
     notifier: Notifier,
     unsettled_since: Option<Instant>,
+    /// What the alerts were last worked out from: a status, whether it was settled and waiting, and until when that holds.
+    alerted: Option<(Status, [bool; 2], Option<Instant>)>,
 }
 
 /// Reconciles until `stop` ends.
@@ -46,6 +49,7 @@ pub async fn run(hub: Arc<Hub>, interval: Duration, stop: impl Future<Output = (
         alerts: Alerts::after(&stored),
         notifier: Notifier::new(hub.clone()),
         unsettled_since: None,
+        alerted: None,
     };
     let mut again_at = None;
     loop {
@@ -92,6 +96,20 @@ impl Audience {
         }
     }
 
+    fn alert(&mut self, round: &Round) {
+        let (summary, mood, now) = (&round.status.summary, [round.is_settled, round.is_waiting], Instant::now());
+        let is_known = self.alerted.as_ref().is_some_and(|(status, known, due)| {
+            (status, *known) == (&round.status, mood) && due.is_none_or(|due| due > now)
+        });
+        if is_known || summary.observe_only {
+            return;
+        }
+        for alert in self.alerts.of_status(round.into(), now).into_iter().chain(alerts::of_evictions(round)) {
+            self.notifier.tell(&round.snapshot.desired.fleet.notifications, summary.commit.as_deref(), &alert);
+        }
+        self.alerted = Some((round.status.clone(), mood, self.alerts.next_due(now)));
+    }
+
     /// Returns when the next round is due.
     fn hear_of_round(&mut self, reconciler: &Reconciler, round: Round) -> Option<Instant> {
         self.hub.show_round(&round);
@@ -106,15 +124,15 @@ impl Audience {
         if round.is_informed && due.is_none() {
             self.unsettled_since = None;
             reconciler.publisher.offer(&round.status);
-            let summary = &round.status.summary;
-            let alerts =
-                self.alerts.of_status((&round).into(), Instant::now()).into_iter().chain(alerts::of_evictions(&round));
-            for alert in alerts.filter(|_| !summary.observe_only) {
-                self.notifier.tell(&round.snapshot.desired.fleet.notifications, summary.commit.as_deref(), &alert);
-            }
+            self.alert(&round);
             let state = format!("{}: {}", round.snapshot.revision.shown(), round.status.state());
             self.journal.record([round.status.summary.problems, round.outstanding].concat(), Some(state));
         }
-        round.again_at.into_iter().chain(due).chain(self.alerts.next_due(Instant::now())).min()
+        round
+            .again_at
+            .into_iter()
+            .chain(due)
+            .chain(self.alerted.as_ref().and_then(|(.., due)| due.filter(|due| *due > Instant::now())))
+            .min()
     }
 }

@@ -107,7 +107,7 @@ fn affected<'a>(before: &'a Plan, lost: &'a BTreeSet<String>) -> impl Iterator<I
             || matches!(&*identity.kind.kind, "DaemonSet" | "CronJob")
                 && kinds::pod_spec_pointer(&identity.kind).is_some()
     };
-    let bindings = before.bindings.iter().map(|(key, bound)| (key, &bound.binding));
+    let bindings = before.bindings.iter().map(|(key, bound)| (key, &*bound.binding));
     bindings.filter(move |(key, binding)| {
         runs_pods(&key.identity, binding) && lost.iter().any(|name| binding.target(name).is_some())
     })

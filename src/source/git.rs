@@ -1,12 +1,12 @@
 //! A Git repository: a local one used in place, or the cached copy of a remote one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use git2::{ErrorCode, Repository};
+use git2::Repository;
 
-use super::remote::{Heads, KEPT_ROOT, PushError, Remote};
+use super::remote::{Heads, KEPT_ROOT, Remote};
 use super::tree::GitTree;
 use super::{Address, GitCredentials, Signers};
 use crate::api::problem::short_commit;
@@ -18,6 +18,8 @@ pub type CommitId = git2::Oid;
 const SILENCE_LIMIT_MS: i32 = 20_000;
 /// Bounds the search for a trailer after a very large push.
 const HISTORY_LIMIT: usize = 10_000;
+/// Past this many, reading the whole tree is as quick.
+const EDIT_LIMIT: usize = 500;
 
 /// Sets libgit2's global options. Call it before any thread starts: it also sets environment variables.
 pub fn initialize(authority: Option<&Path>) -> Result<()> {
@@ -47,8 +49,8 @@ impl Commit {
 }
 
 pub struct GitRepo {
-    repository: Repository,
-    remote: Option<Remote>,
+    pub(super) repository: Repository,
+    pub(super) remote: Option<Remote>,
     /// How much history the first fetch of a branch or tag takes. Zero is all.
     depth: u16,
 }
@@ -133,7 +135,7 @@ impl GitRepo {
         }
         for (name, id) in changes {
             match (&self.remote, id) {
-                (Some(remote), _) => remote.push(&self.repository, id, &name)?,
+                (Some(remote), _) => remote.push(&self.repository, id, &name, None)?,
                 (None, Some(_)) => {}
                 (None, None) => self.repository.find_reference(&name)?.delete()?,
             }
@@ -202,6 +204,27 @@ impl GitRepo {
         Ok(GitTree { repository: &self.repository, root: self.repository.find_commit(commit)?.tree()? })
     }
 
+    /// The files whose content differs, with their new blobs. `None` if the commits differ in any other way.
+    pub fn edited_files(&self, old: CommitId, new: CommitId) -> Option<Vec<(String, CommitId)>> {
+        let (mut open, mut edited) =
+            (vec![(String::new(), self.tree(old).ok()?.root, self.tree(new).ok()?.root)], Vec::new());
+        while let Some((folder, old, new)) = open.pop() {
+            (old.len() == new.len() && edited.len() + open.len() < EDIT_LIMIT && folder.len() < 4096).then_some(())?;
+            for (before, after) in old.iter().zip(new.iter()) {
+                ((before.name_bytes(), before.filemode()) == (after.name_bytes(), after.filemode())).then_some(())?;
+                let path = || Some(format!("{folder}{}", str::from_utf8(after.name_bytes()).ok()?));
+                let tree = |id| self.repository.find_tree(id).ok();
+                match after.filemode() {
+                    _ if before.id() == after.id() => {}
+                    0o040000 => open.push((path()? + "/", tree(before.id())?, tree(after.id())?)),
+                    0o100644 | 0o100755 => edited.push((path()?, after.id())),
+                    _ => return None,
+                }
+            }
+        }
+        Some(edited)
+    }
+
     pub(super) fn merge_base(&self, one: CommitId, other: CommitId) -> Option<CommitId> {
         self.repository.merge_base(one, other).ok()
     }
@@ -250,55 +273,5 @@ impl GitRepo {
         let (signature, payload) =
             self.repository.extract_signature(&id, None).map_err(|_| anyhow!("is not signed"))?;
         signers.verify(&signature, &payload)
-    }
-
-    pub fn store_blob(&self, content: &[u8]) -> Result<CommitId> {
-        Ok(self.repository.blob(content)?)
-    }
-
-    /// Makes `files` the whole content of `branch`, whose tip must still be `parent`. `None` if that changes nothing.
-    pub fn publish(
-        &self,
-        branch: &str,
-        parent: Option<CommitId>,
-        files: &BTreeMap<String, CommitId>,
-        message: &str,
-    ) -> Result<Option<CommitId>, PushError> {
-        let files: Vec<_> = files.iter().map(|(path, id)| (path.as_str(), *id)).collect();
-        let tree = self.repository.find_tree(self.write_tree(&files)?)?;
-        let parent = parent.map(|id| self.repository.find_commit(id)).transpose()?;
-        if parent.as_ref().is_some_and(|parent| parent.tree_id() == tree.id()) {
-            return Ok(None);
-        }
-        let author = git2::Signature::now("Flotilla", "flotilla@localhost")?;
-        let id = self.repository.commit(None, &author, &author, message, &tree, &parent.iter().collect::<Vec<_>>())?;
-        let name = format!("refs/heads/{branch}");
-        let updated = match (&self.remote, parent) {
-            (Some(remote), _) => return remote.push(&self.repository, Some(id), &name).map(|()| Some(id)),
-            (None, Some(parent)) => self.repository.reference_matching(&name, id, true, parent.id(), "status"),
-            (None, None) => self.repository.reference(&name, id, false, "status"),
-        };
-        match updated {
-            Ok(_) => Ok(Some(id)),
-            Err(error) if matches!(error.code(), ErrorCode::Modified | ErrorCode::Exists | ErrorCode::NotFound) => {
-                Err(PushError::Raced)
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn write_tree(&self, files: &[(&str, CommitId)]) -> Result<CommitId, git2::Error> {
-        let mut builder = self.repository.treebuilder(None)?;
-        let mut folders: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        for (path, id) in files {
-            match path.split_once('/') {
-                Some((folder, rest)) => folders.entry(folder).or_default().push((rest, *id)),
-                None => drop(builder.insert(*path, *id, 0o100644)?),
-            }
-        }
-        for (name, files) in folders {
-            builder.insert(name, self.write_tree(&files)?, 0o040000)?;
-        }
-        builder.write()
     }
 }

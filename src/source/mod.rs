@@ -3,6 +3,7 @@
 mod base;
 mod credentials;
 mod git;
+mod publish;
 mod remote;
 mod signature;
 mod submodules;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::api::allow_list::AllowList;
 pub use credentials::GitCredentials;
 pub use git::{Commit, CommitId, GitRepo, initialize};
+pub use publish::Edits;
 pub use remote::PushError;
 pub use signature::Signers;
 pub use tags::Range;

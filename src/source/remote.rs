@@ -79,6 +79,11 @@ impl Remote {
         Repository::open_bare(&self.cache).or_else(|_| self.recreate_cache())
     }
 
+    pub fn empty_cache(&self) -> Result<Repository> {
+        let _guard = self.lock()?;
+        self.recreate_cache()
+    }
+
     fn recreate_cache(&self) -> Result<Repository> {
         if self.cache.exists() {
             std::fs::remove_dir_all(&self.cache)?;
@@ -176,15 +181,33 @@ impl Remote {
         .map_err(|error| self.explain("fetch", &error))
     }
 
-    /// With no commit, it deletes the reference.
-    pub fn push(&self, repository: &Repository, commit: Option<CommitId>, name: &str) -> Result<(), PushError> {
-        let refspec = format!("{}:{name}", commit.map(|id| id.to_string()).unwrap_or_default());
+    /// With no commit, it deletes the reference. With `replacing`, it forces, if that is what the server has.
+    pub fn push(
+        &self,
+        repository: &Repository,
+        commit: Option<CommitId>,
+        name: &str,
+        replacing: Option<CommitId>,
+    ) -> Result<(), PushError> {
+        let refspec = format!(
+            "{}{}:{name}",
+            if replacing.is_some() { "+" } else { "" },
+            commit.map(|id| id.to_string()).unwrap_or_default()
+        );
         // libgit2 returns success when the server refuses a reference; only this callback is told.
         let refusal = RefCell::new(None);
         let mut callbacks = self.callbacks();
         callbacks.push_update_reference(|_, status| {
             refusal.replace(status.map(String::from));
             Ok(())
+        });
+        callbacks.push_negotiation(|updates| {
+            match replacing.is_none_or(|id| updates.iter().all(|update| update.src() == id)) {
+                true => Ok(()),
+                false => {
+                    Err(git2::Error::new(ErrorCode::NotFastForward, ErrorClass::Reference, "the branch has moved"))
+                }
+            }
         });
         let mut options = git2::PushOptions::new();
         options.remote_callbacks(callbacks).proxy_options(Self::proxy()).follow_redirects(git2::RemoteRedirect::None);

@@ -1,23 +1,20 @@
 //! Status on a branch of the repository, with a file in the state folder for what cannot go there.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::objects::{binding_object, binding_path, cluster_object};
 use super::{FORMAT_VERSION, Status, Summary, decisions, read_observed};
-use crate::api::binding::Binding;
 use crate::api::digest::Digest;
-use crate::api::identity::BindingKey;
+use crate::api::map;
 use crate::api::problem::{Problem, printable, short_commit};
 use crate::api::progress::{Decision, Decisions};
-use crate::load::walk::join;
 use crate::load::yaml;
 use crate::programs::write_private;
-use crate::source::{Address, CommitId, EntryKind, GitRepo, PushError, SourceOptions, Tree, origin_of};
+use crate::source::{Address, CommitId, Edits, EntryKind, GitRepo, PushError, SourceOptions, Tree, origin_of};
 
 const SUMMARY_FILE: &str = "status.yaml";
 const RACE_ATTEMPTS: usize = 4;
@@ -42,7 +39,8 @@ pub struct Branch {
     tip_checked: bool,
     /// As last read. If the branch is lost, they are published again.
     pub decisions: Decisions,
-    blobs: BTreeMap<BindingKey, (Arc<Binding>, CommitId)>,
+    /// What the tip is known to hold.
+    published: Option<Status>,
 }
 
 impl Branch {
@@ -65,7 +63,7 @@ impl Branch {
             tip: None,
             tip_checked: false,
             decisions: Decisions::new(),
-            blobs: BTreeMap::new(),
+            published: None,
         })
     }
 
@@ -125,8 +123,7 @@ impl Branch {
             let tip = git.branch_tip(&self.branch)?;
             if tip != self.tip || !self.tip_checked {
                 tip.map(|tip| check_ours(&git.tree(tip)?, &self.branch, &self.fleet)).transpose()?;
-                // The cache may have been made anew, without the blobs.
-                self.blobs.clear();
+                self.published = None;
                 (self.tip, self.tip_checked) = (tip, true);
             }
         }
@@ -141,11 +138,13 @@ impl Branch {
             self.refresh()?;
             let mut decided = self.decisions.clone();
             decisions::add(&mut decided, rollout, decision)?;
-            let Some(git) = &self.git else { return write_private(&self.decisions_file(), decisions::write(&decided)) };
-            let mut files = BTreeMap::new();
-            self.tip.map(|tip| list_files(&git.tree(tip)?, "", &mut files)).transpose()?;
-            files.insert(decisions::FILE.into(), git.store_blob(decisions::write(&decided).as_bytes())?);
-            match git.publish(&self.branch, self.tip, &files, &message) {
+            let text = decisions::write(&decided);
+            let Some(git) = &mut self.git else { return write_private(&self.decisions_file(), text) };
+            let edits = Edits {
+                files: [(decisions::FILE.into(), Some(git.store_blob(text.as_bytes())?))].into(),
+                is_whole: false,
+            };
+            match git.publish(&self.branch, self.tip, &edits, &message) {
                 Ok(_) => return self.refresh(),
                 Err(PushError::Raced) => {}
                 Err(PushError::Failed(error)) => return Err(error),
@@ -226,13 +225,16 @@ impl Branch {
             if !self.tip_checked {
                 self.refresh()?;
             }
-            let Some(git) = &self.git else { return Ok(None) };
-            let mut files = store_files(git, status, &mut self.blobs)?;
+            let Some(git) = &mut self.git else { return Ok(None) };
+            let mut edits = edits(git, self.published.take().as_ref(), status)?;
             if !self.decisions.is_empty() {
-                files.insert(decisions::FILE.into(), git.store_blob(decisions::write(&self.decisions).as_bytes())?);
+                edits.files.insert(
+                    decisions::FILE.into(),
+                    Some(git.store_blob(decisions::write(&self.decisions).as_bytes())?),
+                );
             }
-            let published = git.publish(&self.branch, self.tip, &files, &message);
-            self.tip_checked = published.is_ok();
+            let published = git.publish(&self.branch, self.tip, &edits, &message);
+            (self.tip_checked, self.published) = (published.is_ok(), published.is_ok().then(|| status.clone()));
             match published {
                 Ok(commit) => {
                     self.tip = commit.or(self.tip);
@@ -246,43 +248,32 @@ impl Branch {
     }
 }
 
-fn store_files(
-    git: &GitRepo,
-    status: &Status,
-    blobs: &mut BTreeMap<BindingKey, (Arc<Binding>, CommitId)>,
-) -> Result<BTreeMap<String, CommitId>> {
-    let mut files = BTreeMap::new();
-    files.insert(SUMMARY_FILE.to_owned(), git.store_blob(yaml::write(&status.summary).as_bytes())?);
-    files.insert("README.md".to_owned(), git.store_blob(status.readme()?.as_bytes())?);
-    for (name, (cluster, observed)) in &status.clusters {
-        files.insert(
+/// With no earlier status, they are the branch's whole content.
+fn edits(git: &GitRepo, earlier: Option<&Status>, status: &Status) -> Result<Edits> {
+    let (mut edits, nothing) = (Edits { is_whole: earlier.is_none(), ..Edits::default() }, Status::default());
+    let earlier = earlier.unwrap_or(&nothing);
+    let mut put = |path: String, text: Option<String>| -> Result<()> {
+        edits.files.insert(path, text.map(|text| git.store_blob(text.as_bytes())).transpose()?);
+        Ok(())
+    };
+    put(SUMMARY_FILE.into(), Some(yaml::write(&status.summary)))?;
+    put("README.md".into(), Some(status.readme()?))?;
+    for name in earlier
+        .clusters
+        .keys()
+        .chain(status.clusters.keys())
+        .filter(|name| earlier.clusters.get(*name) != status.clusters.get(*name))
+        .collect::<BTreeSet<_>>()
+    {
+        put(
             format!("clusters/{name}.yaml"),
-            git.store_blob(yaml::write(&cluster_object(cluster, observed)).as_bytes())?,
-        );
+            status.clusters.get(name).map(|(cluster, observed)| yaml::write(&cluster_object(cluster, observed))),
+        )?;
     }
-    blobs.retain(|key, (binding, _)| status.bindings.get(key) == Some(binding));
-    for (key, binding) in &status.bindings {
-        if !blobs.contains_key(key) {
-            blobs.insert(
-                key.clone(),
-                (binding.clone(), git.store_blob(yaml::write(&binding_object(key, binding)).as_bytes())?),
-            );
-        }
-        files.insert(binding_path(key), blobs[key].1);
+    for (key, binding) in map::changes(&earlier.bindings, &status.bindings) {
+        put(binding_path(key), binding.map(|binding| yaml::write(&binding_object(key, binding))))?;
     }
-    Ok(files)
-}
-
-fn list_files(tree: &dyn Tree, folder: &str, files: &mut BTreeMap<String, CommitId>) -> Result<()> {
-    for entry in tree.list(folder)? {
-        match (join(folder, &entry.name), entry.kind) {
-            (path, EntryKind::File(Some(blob))) => drop(files.insert(path, blob)),
-            // Status goes no deeper than `bindings/NAMESPACE`.
-            (path, EntryKind::Folder) if !folder.contains('/') => list_files(tree, &path, files)?,
-            _ => {}
-        }
-    }
-    Ok(())
+    Ok(edits)
 }
 
 fn read_file(tree: &dyn Tree, name: &str) -> Option<Vec<u8>> {

@@ -1,16 +1,17 @@
 //! Joining a plan with the members' reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::api::binding::{Binding, Health, MemberStatus};
 use crate::api::cluster::{Cluster, Condition};
 use crate::api::digest::Digest;
 use crate::api::identity::{BindingKey, Identity};
+use crate::api::map::{self, Map};
 use crate::api::problem::{Location, Problem, count};
 use crate::interpret::{Interpreter, Unanswered};
 use crate::member::{Outcome, Report};
-use crate::plan::{Bound, ClusterPlan, Hold, HoldReason, Plan};
+use crate::plan::{Bound, ClusterPlan, Copy, Hold, HoldReason, Plan, Work};
 use crate::review::preview::listed;
 
 /// Starts the problem that reports held deletions.
@@ -18,32 +19,31 @@ pub const HELD_PRUNES: &str = "the prune brake holds";
 
 #[derive(Default)]
 pub struct Gathered {
-    pub bindings: BTreeMap<BindingKey, Arc<Binding>>,
+    pub bindings: Map<BindingKey, Arc<Binding>>,
     pub problems: Vec<Problem>,
     /// For each cluster, how many works and removals are not done.
     pub unfinished: BTreeMap<String, usize>,
-    /// Applied copies that are not healthy.
-    pub unhealthy: Vec<(String, Identity)>,
+    /// Those with an applied copy that is not healthy.
+    pub unhealthy: HashSet<BindingKey>,
+    /// Those that are being evicted from somewhere.
+    pub moving: HashSet<BindingKey>,
+    unaggregated: BTreeMap<BindingKey, Problem>,
+    /// For each cluster, the objects that there is something to say about.
+    notable: BTreeMap<String, BTreeSet<Identity>>,
     /// How many of the unfinished ones only wait for their turn.
     pub waiting: usize,
     /// A script or webhook has yet to answer.
     pub pending: bool,
 }
 
-pub fn gather(
-    plan: &Plan,
-    members: &BTreeMap<String, (Arc<Cluster>, Arc<Report>)>,
-    interpreter: &Interpreter,
-) -> Gathered {
-    let mut gathered = Gathered::default();
-    for (key, bound) in &plan.bindings {
-        let binding = gathered.binding(plan, key, bound, members, interpreter);
-        gathered.bindings.insert(key.clone(), Arc::new(binding));
-    }
-    for (name, (cluster, report)) in members {
-        plan.clusters.get(name).inspect(|planned| gathered.cluster(cluster, planned, report));
-    }
-    gathered
+fn is_ailing(copy: &Copy) -> bool {
+    copy.terminating || copy.paused || copy.trouble.is_some()
+}
+
+fn is_notable(identity: &Identity, planned: &ClusterPlan, report: &Report) -> bool {
+    let is_done = |work: &Work| matches!(outcome(report, identity, work.manifest.digest), Some(Outcome::Done(_)));
+    !planned.orders.works.get(identity).is_none_or(is_done)
+        || report.live.copies.get(identity).is_some_and(|copy| is_ailing(copy))
 }
 
 fn outcome<'a>(report: &'a Report, identity: &Identity, asked: Digest) -> Option<&'a Outcome> {
@@ -51,6 +51,50 @@ fn outcome<'a>(report: &'a Report, identity: &Identity, asked: Digest) -> Option
 }
 
 impl Gathered {
+    /// With `only`, nothing else has changed in the plan or the reports since the last call.
+    pub fn update(
+        &mut self,
+        plan: &Plan,
+        members: &BTreeMap<String, (Arc<Cluster>, Arc<Report>)>,
+        interpreter: &Interpreter,
+        only: Option<&BTreeSet<Identity>>,
+    ) {
+        let due: Vec<_> = match only {
+            Some(only) => only.iter().flat_map(|identity| plan.variants(identity)).collect(),
+            None => {
+                *self = Self { bindings: self.bindings.clone(), ..Self::default() };
+                let gone: Vec<_> =
+                    self.bindings.keys().filter(|key| !plan.bindings.contains_key(*key)).cloned().collect();
+                gone.iter().for_each(|key| drop(self.bindings.remove(key)));
+                plan.bindings.iter().collect()
+            }
+        };
+        for (key, bound) in due {
+            let binding = self.binding(plan, key, bound, members, interpreter);
+            let binding = if binding == *bound.binding { bound.binding.clone() } else { Arc::new(binding) };
+            map::set(&mut self.bindings, key, Some(binding));
+        }
+        (self.problems, self.waiting) = (self.unaggregated.values().cloned().collect(), 0);
+        for (name, (cluster, report)) in members {
+            let Some(planned) = plan.clusters.get(name) else { continue };
+            let mut notable = self.notable.remove(name).unwrap_or_default();
+            let (orders, is_notable) = (&planned.orders, |identity: &&Identity| is_notable(identity, planned, report));
+            match only {
+                Some(only) => {
+                    only.iter().for_each(|identity| _ = notable.remove(identity));
+                    notable.extend(only.iter().filter(is_notable).cloned());
+                }
+                None => {
+                    let ailing =
+                        report.live.copies.iter().filter(|(_, copy)| is_ailing(copy)).map(|(identity, _)| identity);
+                    notable.extend(orders.works.keys().filter(is_notable).chain(ailing).cloned());
+                }
+            }
+            self.cluster(cluster, planned, report, &notable);
+            self.notable.insert(name.clone(), notable);
+        }
+    }
+
     fn binding(
         &mut self,
         plan: &Plan,
@@ -59,7 +103,12 @@ impl Gathered {
         members: &BTreeMap<String, (Arc<Cluster>, Arc<Report>)>,
         interpreter: &Interpreter,
     ) -> Binding {
-        let mut binding = bound.binding.clone();
+        let mut binding = Binding::clone(&bound.binding);
+        for set in [&mut self.unhealthy, &mut self.moving] {
+            set.remove(key);
+        }
+        self.unaggregated.remove(key);
+        self.moving.extend((!binding.spec.graceful_eviction_tasks.is_empty()).then(|| key.clone()));
         let (mut statuses, mut reachable) = (Vec::new(), Vec::new());
         for name in bound.binding.destinations().filter(|name| !bound.absent.contains(*name)) {
             let Some((planned, (_, report))) = plan.clusters.get(name).zip(members.get(name)) else { continue };
@@ -74,7 +123,7 @@ impl Gathered {
                 planned.orders.works.get(&key.identity).map_or(own, |work| &work.vault).conceal(&mut status.status);
             }
             if status.applied && status.health != Health::Healthy {
-                self.unhealthy.push((name.clone(), key.identity.clone()));
+                self.unhealthy.insert(key.clone());
             }
             reachable.extend((!planned.observed.status.is_down()).then(|| status.clone()));
             statuses.push(status);
@@ -84,24 +133,28 @@ impl Gathered {
         let reason = if is_applied { "FullyAppliedSuccess" } else { "FullyAppliedFailed" };
         binding.status.conditions.retain(|condition| condition.kind != "FullyApplied");
         binding.status.conditions.push(Condition::new("FullyApplied", is_applied, reason, ""));
+        statuses.shrink_to_fit();
         binding.status.aggregated_status = statuses;
         match interpreter.aggregate(&bound.template.object, &reachable) {
             Ok(status) => binding.status.resource_status = status,
             Err(Unanswered::Pending) => self.pending = true,
             Err(Unanswered::Failed(cause)) => {
-                self.problems.push(Problem::warning(&bound.template.origin.at, format!("{key}: {cause}"), ""))
+                self.unaggregated
+                    .insert(key.clone(), Problem::warning(&bound.template.origin.at, format!("{key}: {cause}"), ""));
             }
         }
         binding
     }
 
-    fn cluster(&mut self, cluster: &Cluster, planned: &ClusterPlan, report: &Report) {
+    fn cluster(&mut self, cluster: &Cluster, planned: &ClusterPlan, report: &Report, notable: &BTreeSet<Identity>) {
         let (name, orders, nowhere) = (&cluster.name, &planned.orders, Location::default());
         let mut unfinished = planned.leaving.len() + planned.underway;
         let is_able = report.live.answering && report.paused.is_none();
         self.waiting += if is_able { unfinished } else { 0 };
-        let works =
-            orders.works.iter().map(|(identity, work)| (identity, work.manifest.digest, &work.at, work.hold.as_ref()));
+        let works = notable
+            .iter()
+            .filter_map(|identity| orders.works.get_key_value(identity))
+            .map(|(identity, work)| (identity, work.manifest.digest, &work.at, work.hold.as_ref()));
         let removals = orders
             .removals
             .iter()
@@ -141,7 +194,7 @@ impl Gathered {
         }
         self.unfinished.insert(name.clone(), unfinished);
         report_held(name, &planned.held, &mut self.problems);
-        self.copies(name, planned, report);
+        self.copies(name, planned, report, notable);
         let at = &cluster.at;
         if let Some(note) = &report.paused {
             let cause = format!("cluster {name} is paused ({note}), with {} waiting", count(unfinished, "change"));
@@ -171,8 +224,8 @@ impl Gathered {
         }
     }
 
-    fn copies(&mut self, cluster: &str, planned: &ClusterPlan, report: &Report) {
-        for (identity, copy) in &report.live.copies {
+    fn copies(&mut self, cluster: &str, planned: &ClusterPlan, report: &Report, notable: &BTreeSet<Identity>) {
+        for (identity, copy) in notable.iter().filter_map(|identity| report.live.copies.get_key_value(identity)) {
             let work = planned.orders.works.get(identity);
             let mut warn = |cause: &str, hint: &str| {
                 let at = work.map(|work| work.at.clone()).unwrap_or_default();

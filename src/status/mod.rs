@@ -15,7 +15,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use gather::{Gathered, HELD_PRUNES, gather};
+pub use gather::{Gathered, HELD_PRUNES};
 pub use objects::read_observed;
 pub use readme::{BindingRow, ClusterRow, RolloutRow};
 pub use store::{Form, Store, StoreOptions};
@@ -25,6 +25,7 @@ use crate::api::binding::Health;
 use crate::api::cluster::Cluster;
 use crate::api::identity::BindingKey;
 use crate::api::is_default;
+use crate::api::map::Map;
 use crate::api::problem::Problem;
 use crate::api::progress::{RolloutState, RolloutStatus};
 use crate::api::release::ChartVersion;
@@ -66,7 +67,7 @@ pub struct Summary {
 pub struct Status {
     pub summary: Summary,
     pub clusters: BTreeMap<String, (Arc<Cluster>, ObservedCluster)>,
-    pub bindings: BTreeMap<BindingKey, Arc<Binding>>,
+    pub bindings: Map<BindingKey, Arc<Binding>>,
     /// When it was stored, if it was read from a store.
     pub changed_at: Option<crate::api::time::Timestamp>,
 }

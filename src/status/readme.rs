@@ -1,5 +1,7 @@
 //! Status for people: table rows, and the status branch's README.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -60,7 +62,7 @@ impl RolloutRow {
 }
 
 pub(super) fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
-    let (spec, members) = (&binding.spec, &binding.status.aggregated_status);
+    let spec = &binding.spec;
     let share = |name: &String| match binding.target(name).filter(|_| spec.replicas > 0) {
         Some(target) => format!("{name}: {}", target.replicas),
         None => name.clone(),
@@ -70,8 +72,20 @@ pub(super) fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
         spec.moving.iter().flat_map(|moving| &moving.from).map(|(name, kept)| format!("{name} keeps {kept} for now"));
     let ready = binding.status.resource_status["readyReplicas"].as_u64();
     let assigned: u64 = spec.clusters.iter().map(|target| u64::from(target.replicas)).sum();
-    let state = match () {
-        _ if binding.status.conditions.iter().any(|condition| condition.kind == "Scheduled" && !condition.holds()) => {
+
+    BindingRow {
+        template: key.to_string(),
+        file: binding_path(key),
+        placement: binding.destinations().map(share).chain(leaving).chain(keeping).collect::<Vec<_>>().join(", "),
+        ready: ready.map_or("-".into(), |ready| format!("{ready}/{assigned}")),
+        state: state_of(binding),
+    }
+}
+
+fn state_of(Binding { spec, status }: &Binding) -> &'static str {
+    let members = &status.aggregated_status;
+    match () {
+        _ if status.conditions.iter().any(|condition| condition.kind == "Scheduled" && !condition.holds()) => {
             "Not placed"
         }
         _ if !members.iter().all(|member| member.applied) => "Not applied",
@@ -80,23 +94,19 @@ pub(super) fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
         _ if spec.moving.is_some() => "Moving",
         _ if !spec.held_at.is_empty() => "Rolling out",
         _ => "Healthy",
-    };
-    BindingRow {
-        template: key.to_string(),
-        file: binding_path(key),
-        placement: binding.destinations().map(share).chain(leaving).chain(keeping).collect::<Vec<_>>().join(", "),
-        ready: ready.map_or("-".into(), |ready| format!("{ready}/{assigned}")),
-        state,
     }
 }
 
 impl Status {
     pub fn cluster_rows(&self) -> Vec<ClusterRow> {
+        let mut counts = HashMap::<&str, (usize, usize)>::new();
+        for member in self.bindings.values().flat_map(|binding| &binding.status.aggregated_status) {
+            let (applied, all) = counts.entry(&member.cluster_name).or_default();
+            (*applied, *all) = (*applied + usize::from(member.applied), *all + 1);
+        }
         let rows = self.clusters.iter().map(|(name, (cluster, observed))| {
             let status = &observed.status;
-            let members = self.bindings.values().filter_map(|binding| binding.member_status(name));
-            let (applied, all) =
-                members.fold((0, 0), |(applied, all), member| (applied + usize::from(member.applied), all + 1));
+            let (applied, all) = counts.get(&**name).copied().unwrap_or_default();
             let state = match status.condition("Ready") {
                 _ if status.paused.is_some() => "PAUSED",
                 Some(ready) if ready.holds() => "Ready",
@@ -120,12 +130,12 @@ impl Status {
     }
 
     /// Whatever needs attention, then the healthy workloads.
-    pub fn binding_rows(&self) -> Vec<BindingRow> {
-        let rows = self.bindings.iter().map(|(key, binding)| (binding.spec.replicas, binding_row(key, binding)));
-        let mut rows: Vec<_> =
-            rows.filter(|(replicas, row)| *replicas > 0 || row.state != "Healthy").map(|(_, row)| row).collect();
-        rows.sort_by_key(|row| row.state == "Healthy");
-        rows
+    pub fn binding_rows(&self) -> impl ExactSizeIterator<Item = BindingRow> {
+        let all = self.bindings.iter().map(|(key, binding)| (state_of(binding) == "Healthy", key, binding));
+        let mut shown: Vec<_> =
+            all.filter(|(is_healthy, _, binding)| binding.spec.replicas > 0 || !is_healthy).collect();
+        shown.sort_by_key(|(is_healthy, ..)| *is_healthy);
+        shown.into_iter().map(|(_, key, binding)| binding_row(key, binding))
     }
 
     /// The clusters of the rollouts that are not complete.
@@ -146,8 +156,8 @@ impl Status {
             "more_problems": summary.problems.len().saturating_sub(ROW_LIMIT),
             "clusters": self.cluster_rows(),
             "rollouts": self.rollout_rows().into_iter().take(ROW_LIMIT).collect::<Vec<_>>(),
-            "bindings": bindings[..bindings.len().min(ROW_LIMIT)],
             "more_bindings": bindings.len().saturating_sub(ROW_LIMIT),
+            "bindings": bindings.take(ROW_LIMIT).collect::<Vec<_>>(),
         });
         markdown::render(include_str!("readme.md.hbs"), &values)
     }

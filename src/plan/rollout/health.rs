@@ -71,5 +71,5 @@ pub fn stranded<'e>(members: &'e [&mut Entry], place: &Place) -> Option<&'e Iden
     let (name, live) =
         (place.member.name(), place.member.live.filter(|_| place.is_stored && place.basis != Basis::Head)?);
     let unknown = members.iter().filter(|entry| matches!(entry.held.get(name), Some(Held::Unknown)));
-    unknown.map(|entry| &entry.key.identity).find(|identity| live.listed && live.copies.contains_key(identity))
+    unknown.map(|entry| &entry.key.identity).find(|identity| live.listed && live.copies.contains_key(*identity))
 }

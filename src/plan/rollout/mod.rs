@@ -23,6 +23,7 @@ use crate::api::progress::RolloutStatus;
 use crate::load::RolloutPolicy;
 use group::Group;
 
+#[derive(Clone)]
 pub struct RolloutPlan {
     pub policy: Arc<RolloutPolicy>,
     pub templates: BTreeSet<Identity>,
@@ -177,4 +178,8 @@ impl Rollout<'_> {
             place.record = version.map(|version| Standing { version, ..Standing::default() });
         }
     }
+}
+
+pub fn may_stage(desired: &crate::load::Desired, template: &crate::load::Template) -> bool {
+    desired.rollouts.iter().any(|policy| group::selects(policy, template))
 }

@@ -8,6 +8,7 @@ mod rendering;
 mod rollouts;
 mod scheduling;
 mod simulation;
+mod slices;
 mod world;
 
 use serde_json::{Value, json};
@@ -98,6 +99,13 @@ impl Bench {
         );
         assert_eq!(problems, []);
         self.observed.clusters.entry(name.into()).or_default().status = read.clusters[name].1.status.clone();
+    }
+
+    fn edit_bindings(&mut self, mut edit: impl FnMut(&mut Binding)) {
+        for (key, mut binding) in self.observed.bindings.clone() {
+            edit(Arc::make_mut(&mut binding));
+            self.observed.bindings.insert(key, binding);
+        }
     }
 
     fn set_free_cpus(&mut self, free: &[(&str, u32)]) {

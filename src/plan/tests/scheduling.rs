@@ -256,7 +256,7 @@ fn a_forged_binding_cannot_place_outside_the_policy() {
     let pinned = format!("clusterAffinity: {{clusterNames: [a, b]}}, {EVENLY}");
     let mut bench = Bench::new(&[&trio(), &web(2, &pinned)]);
     bench.plan();
-    bench.observed.bindings.values_mut().for_each(|binding| Arc::make_mut(binding).spec.clusters[1].name = "c".into());
+    bench.edit_bindings(|binding| binding.spec.clusters[1].name = "c".into());
     assert_eq!(bench.placed("web"), "a=1 b=1");
 }
 
@@ -285,11 +285,7 @@ fn a_finished_job_reserves_nothing_and_a_started_one_is_not_divided_anew() {
     bench.set_free_cpus(&[("a", 2)]);
     bench.plan();
     let done = yaml("[{clusterName: a, applied: true, status: {conditions: [{type: Complete, status: 'True'}]}}]");
-    bench
-        .observed
-        .bindings
-        .values_mut()
-        .for_each(|b| Arc::make_mut(b).status.aggregated_status = serde_json::from_value(done.clone()).unwrap());
+    bench.edit_bindings(|b| b.status.aggregated_status = serde_json::from_value(done.clone()).unwrap());
     bench.commit(&[&trio()[..1], &job(2), &web(2, BY_ROOM)]);
     assert_eq!(bench.placed("web"), "a=2");
     bench.commit(&[&trio()[..1], &job(3)]);

@@ -142,14 +142,14 @@ impl World {
                     (self.notes.get(name).cloned().unwrap_or_default(), true, probes.since);
             }
         }
-        for binding in self.bench.observed.bindings.values_mut().map(Arc::make_mut) {
+        self.bench.edit_bindings(|binding| {
             let status = |name: &String| MemberStatus {
                 cluster_name: name.clone(),
                 status: json!({"home": name}),
                 ..Default::default()
             };
             binding.status.aggregated_status = binding.destinations().map(status).collect();
-        }
+        });
     }
 
     pub fn tick(&mut self) -> Plan {

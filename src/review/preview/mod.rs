@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::api::binding::{Health, ResourceRef};
 use crate::api::identity::Identity;
 use crate::api::json::{keep_values, remove_key};
+use crate::api::map::Map;
 use crate::api::problem::{Location, Problem, count};
 use crate::api::release::Hook;
 use crate::api::time::Timestamp;
@@ -112,24 +113,25 @@ pub fn shown_shares(shares: &BTreeMap<String, u32>) -> String {
 /// The fleet as it is once `base` has been applied, so that planning the head against it finds the real deletions.
 pub fn as_applied(base: &Plan, mut observed: Observed) -> Observed {
     for (key, bound) in &base.bindings {
-        observed.bindings.entry(key.clone()).or_insert_with(|| Arc::new(bound.binding.clone()));
+        observed.bindings.entry(key.clone()).or_insert_with(|| bound.binding.clone());
     }
+    let mut by_digest = BTreeMap::new();
     for (name, cluster) in &base.clusters {
         let existing = || Copy { uid: "planned".into(), health: Health::Healthy, ..Copy::default() };
         // A template that does not render at the base still has the copies that its binding names.
         let bound = base.bindings.iter().filter(|(key, _)| {
             observed.bindings[*key].member_status(name).is_some_and(|status| status.health != Health::Unknown)
         });
-        let mut copies: BTreeMap<_, _> = bound.map(|(key, _)| (key.identity.clone(), Arc::new(existing()))).collect();
+        let mut copies: Map<_, _> = bound.map(|(key, _)| (key.identity.clone(), Arc::new(existing()))).collect();
         for (identity, work) in &cluster.orders.works {
-            copies.insert(
-                identity.clone(),
+            let marked = || {
                 Arc::new(Copy {
                     uid: existing().uid,
                     health: Health::Healthy,
                     ..Copy::marked_on(&work.manifest.object())
-                }),
-            );
+                })
+            };
+            copies.insert(identity.clone(), by_digest.entry(work.manifest.digest).or_insert_with(marked).clone());
         }
         observed.live.insert(
             name.clone(),

@@ -1,0 +1,54 @@
+//! A sorted map whose copies share what they have in common, so that copying and comparing cost what has changed.
+
+use imbl::ordmap::DiffItem;
+
+pub type Map<K, V> = imbl::OrdMap<K, V>;
+
+/// Each key whose value differs, with its value in `new`.
+pub fn changes<'a, K: Ord, V: PartialEq>(
+    old: &'a Map<K, V>,
+    new: &'a Map<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>)> {
+    old.diff(new).map(|change| match change {
+        DiffItem::Add(key, value) | DiffItem::Update { new: (key, value), .. } => (key, Some(value)),
+        DiffItem::Remove(key, _) => (key, None),
+    })
+}
+
+/// With `None`, removes the key. A value that is there already leaves the map shared.
+pub fn set<K: Ord + Clone, V: Clone + PartialEq>(map: &mut Map<K, V>, key: &K, value: Option<V>) {
+    match value {
+        _ if map.get(key) == value.as_ref() => {}
+        Some(value) => drop(map.insert(key.clone(), value)),
+        None => drop(map.remove(key)),
+    }
+}
+
+/// Has `new` share with `old` wherever they agree.
+pub fn rebase<K: Ord + Clone, V: Clone + PartialEq>(old: &Map<K, V>, new: &mut Map<K, V>) {
+    if !old.is_empty() {
+        let mut shared = old.clone();
+        changes(old, new).for_each(|(key, value)| set(&mut shared, key, value.cloned()));
+        *new = shared;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipping_what_is_shared_misses_no_change() {
+        for seed in 0..100 {
+            let (mut random, mut map) = (fastrand::Rng::with_seed(seed), Map::new());
+            for _ in 0..30 {
+                let old = map.clone();
+                for _ in 0..random.choice([1, 3, 20, 300]).unwrap() {
+                    set(&mut map, &random.u16(..600), Some(random.u8(..4)).filter(|value| *value > 0));
+                }
+                let expected: Vec<_> = (0..600).filter(|key| old.get(key) != map.get(key)).collect();
+                assert_eq!(changes(&old, &map).map(|(key, _)| *key).collect::<Vec<_>>(), expected, "seed {seed}");
+            }
+        }
+    }
+}
