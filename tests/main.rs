@@ -19,6 +19,7 @@ mod first_day;
 mod forges;
 mod hosting;
 mod inspecting;
+mod installing;
 mod interpreters;
 mod kubelet;
 mod kustomizations;

@@ -88,7 +88,8 @@ impl Server {
 
     /// `answer` gives a code, header lines and a body, or `None` to hang.
     pub fn tls(answer: impl Fn(Request) -> Option<(u16, String, Vec<u8>)> + Send + Sync + 'static) -> Self {
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+        let names = ["localhost", "127.0.0.1", flotilla::sandbox::SERVICE_ADDRESS].map(String::from);
+        let made = rcgen::generate_simple_self_signed(names).unwrap();
         let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
         let config =
             ServerConfig::builder_with_provider(Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider()))
