@@ -1,0 +1,31 @@
+# Build for linux/amd64: the pinned helm, kustomize, sops and kubectl exist for no other platform.
+ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked \
+    && install -D target/release/flotilla /programs/flotilla \
+    && /programs/flotilla fetch-programs /programs
+
+FROM ${BASE_IMAGE}
+# git asks credential helpers and fetches remote bases; ssh-keygen and gpgv check signatures.
+# ssh-keygen also refuses a user id that has no name.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates git gpgv openssh-client tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 65532 flotilla \
+    && useradd --uid 65532 --gid 65532 --create-home --no-log-init flotilla
+COPY --from=build /programs/ /usr/local/bin/
+LABEL org.opencontainers.image.title="Flotilla" \
+      org.opencontainers.image.description="A multi-cluster GitOps reconciler" \
+      org.opencontainers.image.licenses="Apache-2.0"
+# A number, so that the kubelet can tell that it is not root.
+USER 65532:65532
+ENV HOME=/home/flotilla
+WORKDIR /home/flotilla
+EXPOSE 8470 8471
+# tini reaps what a killed helper program leaves behind.
+ENTRYPOINT ["tini", "--", "flotilla"]
+CMD ["--help"]

@@ -1,0 +1,122 @@
+{
+  description = "A multi-cluster GitOps reconciler with Karmada's scheduling and no control plane";
+
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-unstable";
+
+  outputs =
+    { self, nixpkgs }:
+    let
+      inherit (nixpkgs) lib;
+      manifest = (builtins.fromTOML (builtins.readFile ./Cargo.toml)).package;
+      forEachSystem =
+        make: lib.genAttrs [ "x86_64-linux" "aarch64-linux" ] (system: make system nixpkgs.legacyPackages.${system});
+
+      # Flotilla would download most of these, but a downloaded program does not run on NixOS.
+      helpers = pkgs: [
+        pkgs.git
+        pkgs.gnupg
+        pkgs.kubectl
+        pkgs.kubernetes-helm
+        pkgs.kustomize
+        pkgs.openssh
+        pkgs.sops
+      ];
+      controlPlane = pkgs: [
+        pkgs.etcd
+        pkgs.kubernetes
+      ];
+    in
+    {
+      packages = forEachSystem (
+        system: pkgs: {
+          default = pkgs.rustPlatform.buildRustPackage {
+            pname = manifest.name;
+            inherit (manifest) version;
+            src = self;
+            cargoLock.lockFile = ./Cargo.lock;
+            # perl configures the vendored OpenSSL.
+            nativeBuildInputs = [
+              pkgs.installShellFiles
+              pkgs.makeBinaryWrapper
+              pkgs.perl
+            ];
+            # The tests are among the checks, so that installing does not wait for them.
+            doCheck = false;
+            postInstall = ''
+              for shell in bash fish zsh; do
+                $out/bin/flotilla completion $shell > flotilla.$shell
+              done
+              installShellCompletion flotilla.{bash,fish,zsh}
+              wrapProgram $out/bin/flotilla --suffix PATH : ${lib.makeBinPath (helpers pkgs)}
+            '';
+            meta = {
+              inherit (manifest) description;
+              license = lib.licenses.asl20;
+              mainProgram = "flotilla";
+            };
+          };
+
+          # Apart, since only the demo needs Kubernetes' own servers.
+          demo = pkgs.writeShellApplication {
+            name = "flotilla-demo";
+            runtimeInputs = [ self.packages.${system}.default ] ++ controlPlane pkgs;
+            text = ''exec flotilla demo "$@"'';
+          };
+        }
+      );
+
+      devShells = forEachSystem (
+        system: pkgs: {
+          default = pkgs.mkShell {
+            inputsFrom = [ self.packages.${system}.default ];
+            packages =
+              helpers pkgs
+              ++ controlPlane pkgs
+              ++ [
+                pkgs.actionlint
+                pkgs.clippy
+                pkgs.nodejs
+                pkgs.prometheus.cli
+                pkgs.rust-analyzer
+                pkgs.rustfmt
+              ];
+          };
+        }
+      );
+
+      checks = forEachSystem (
+        system: pkgs:
+        let
+          package = self.packages.${system}.default;
+          inSource =
+            name: tools: script:
+            pkgs.runCommand "flotilla-${name}" { nativeBuildInputs = tools; } ''
+              export HOME=$TMPDIR
+              cd ${self}
+              ${script}
+              touch $out
+            '';
+          # Takes the package's vendored crates, since a build has no network.
+          withCrates =
+            name: tools: script:
+            package.overrideAttrs (old: {
+              name = "flotilla-${name}";
+              nativeBuildInputs = old.nativeBuildInputs ++ tools;
+              buildPhase = "HOME=$TMPDIR ${script}";
+              installPhase = "touch $out";
+            });
+        in
+        {
+          inherit package;
+          format = inSource "format" [ pkgs.cargo pkgs.rustfmt ] "cargo fmt --check";
+          clippy = withCrates "clippy" [ pkgs.clippy ] "cargo clippy --frozen --all-targets -- -D warnings";
+          unit-tests = withCrates "unit-tests" (helpers pkgs ++ [ pkgs.cacert ]) "cargo test --frozen --lib";
+          charts = inSource "charts" [ pkgs.kubernetes-helm ] ''
+            for chart in deploy/helm/*; do
+              helm lint --strict "$chart" --values "$chart/ci/values.yaml"
+            done
+          '';
+        }
+      );
+    };
+}
