@@ -1,0 +1,81 @@
+//! Empty members filled by the floor, by kubectl and by Flotilla, each on servers of its own.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::fleet::{FirstSync, Fleets, Size, finished_manifests};
+use crate::members::{Apply, Members};
+use crate::process::Process;
+use crate::repository::Repository;
+use crate::sightings::Sightings;
+use crate::table::{Row, count, median, percent, spread, time};
+use crate::workload::Workload;
+use crate::{rivals, settings, usage};
+
+pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
+    let (workload, kubectl) = (Size::Small.workload(), rivals::pinned("kubectl")?);
+    let repository = Repository::new("floor", workload.files())?;
+    let manifests = finished_manifests(&repository)?;
+    let (_, version) = usage::of_one_run(&repository, &kubectl, &["version", "--client"])?;
+    let version = version.split_whitespace().nth(2).unwrap_or_default();
+    let (mut floors, mut kubectls, mut syncs) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..settings::get().first_sync_rounds {
+        floors.push(fleets.without(|| by_the_floor(&workload, &manifests))?);
+        kubectls.push(by_kubectl(&workload, &manifests, &repository, &kubectl)?);
+        syncs.push(fleets.get(Size::Small)?.first_sync);
+    }
+    let middle = |figure: fn(&FirstSync) -> Duration| median(syncs.iter().map(figure));
+    let (wall, cpu, servers) = (middle(|sync| sync.wall), middle(|sync| sync.cpu), middle(|sync| sync.servers_cpu));
+    let (title, own) = (format!("First sync, N = {}", count(workload.apps)), syncs.iter().map(|sync| sync.wall));
+    let (own, etcd, share) =
+        (spread(&Vec::from_iter(own)), middle(|sync| sync.etcd_cpu), cpu.div_duration_f64(servers));
+    Ok(vec![
+        Row::new(title.clone(), format!("Flotilla {own}; the floor {}", spread(&floors))).at_most(
+            wall.div_duration_f64(median(floors)),
+            1.1,
+            "the floor",
+        ),
+        Row::new(title, format!("Flotilla {own}; kubectl {version} {}", spread(&kubectls))).at_most(
+            wall.div_duration_f64(median(kubectls)),
+            1.0,
+            "kubectl",
+        ),
+        Row::new(
+            "Flotilla's CPU for it".into(),
+            format!("Flotilla {}; the API servers {}, and etcd another {}", time(cpu), time(servers), time(etcd)),
+        )
+        .giving(percent(share))
+        .judged("≤ 15% of the API servers'", share <= 0.15),
+    ])
+}
+
+fn by_the_floor(workload: &Workload, manifests: &[Vec<Value>]) -> Result<Duration> {
+    let applies = manifests.iter().map(|own| own.iter().map(Apply::of).collect()).collect();
+    let members = Members::start(&workload.namespaces())?;
+    let (sightings, start) = (Sightings::of_both_kinds(&members.all)?, Instant::now());
+    members.apply(applies)?;
+    Ok(sightings.creations(workload.apps, || Ok(()))? - start)
+}
+
+fn by_kubectl(
+    workload: &Workload,
+    manifests: &[Vec<Value>],
+    repository: &Repository,
+    kubectl: &std::path::Path,
+) -> Result<Duration> {
+    let (members, mut commands) = (Members::start(&workload.namespaces())?, Vec::new());
+    for (member, own) in members.all.iter().zip(manifests) {
+        let (file, mut command) = (repository.path(&format!("{}.json", member.name)), repository.command(kubectl));
+        std::fs::write(&file, own.iter().map(|object| format!("{object}\n")).collect::<String>())?;
+        command.args(["apply", "--server-side", "--context", &member.name]).env("KUBECONFIG", members.kubeconfig());
+        command.arg("--filename").arg(&file);
+        commands.push((command, file));
+    }
+    let (sightings, start) = (Sightings::of_both_kinds(&members.all)?, Instant::now());
+    let running = commands.iter_mut().map(|(command, file)| Process::start(command, file));
+    let mut running = running.collect::<Result<Vec<_>>>()?;
+    let check = || running.iter_mut().try_for_each(|process| process.has_ended().map(drop));
+    Ok(sightings.creations(workload.apps, check)? - start)
+}

@@ -1,0 +1,105 @@
+//! A generated repository: a working tree, a bare remote, and a clean home for the programs that read them.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use git2::{FileMode, Oid, Signature, build::TreeUpdateBuilder};
+use tempfile::TempDir;
+
+use crate::settings;
+
+const BRANCH: &str = "refs/heads/main";
+pub const STATUS_BRANCH: &str = "refs/heads/flotilla/status";
+
+pub struct File {
+    pub path: String,
+    pub text: String,
+}
+
+pub struct Repository {
+    pub remote: git2::Repository,
+    folder: TempDir,
+}
+
+impl Repository {
+    /// Commits the files and pushes them.
+    pub fn new(name: &str, files: impl IntoIterator<Item = File>) -> Result<Self> {
+        let keep = &settings::get().keep;
+        let parent = keep.clone().unwrap_or_else(std::env::temp_dir);
+        std::fs::create_dir_all(&parent)?;
+        let folder =
+            tempfile::Builder::new().prefix(&format!("{name}-")).disable_cleanup(keep.is_some()).tempdir_in(parent)?;
+        keep.iter().for_each(|_| eprintln!("(keeping {})", folder.path().display()));
+        let remote = git2::Repository::init_bare(folder.path().join("remote.git"))?;
+        remote.set_head(BRANCH)?;
+        let repository = Self { remote, folder };
+        std::fs::create_dir(repository.path("home"))?;
+        // A collection in the background would take a core from whatever is being timed.
+        let configuration = "[user]\nname = Benchmark\nemail = benchmark@localhost\n[gc]\nauto = 0\n";
+        std::fs::write(repository.path("home/.gitconfig"), configuration)?;
+        files.into_iter().try_for_each(|file| repository.write(&file))?;
+        repository.git(&["init", "--initial-branch=main"])?;
+        repository.commit("Add everything")?;
+        repository.git(&["push", "../remote.git", "main"])?;
+        Ok(repository)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Of the caller's environment it gets `PATH`, and Flotilla's own variables so that settings can be compared.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let is_passed_on = |name: &OsStr| name == "PATH" || name.to_string_lossy().starts_with("FLOTILLA_");
+        let mut command = Command::new(program);
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_passed_on(name)));
+        command.env("HOME", self.path("home")).current_dir(self.path("clone"));
+        command
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> Result<String> {
+        let output = self.command("git").args(arguments).output()?;
+        ensure!(output.status.success(), "git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?.trim().into())
+    }
+
+    pub fn write(&self, file: &File) -> Result<()> {
+        let path = self.path("clone").join(&file.path);
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        Ok(std::fs::write(path, &file.text)?)
+    }
+
+    pub fn commit(&self, message: &str) -> Result<()> {
+        self.git(&["add", "--all"])?;
+        self.git(&["commit", "--quiet", "--message", message]).map(drop)
+    }
+
+    /// Does to the remote what a small push does: loose objects, and then the ref. Returns when the ref moved.
+    pub fn land(&self, file: &File) -> Result<Instant> {
+        let (remote, author) = (&self.remote, Signature::now("Benchmark", "benchmark@localhost")?);
+        let (parent, blob) = (remote.find_commit(remote.refname_to_id(BRANCH)?)?, remote.blob(file.text.as_bytes())?);
+        let tree = TreeUpdateBuilder::new()
+            .upsert(&file.path, blob, FileMode::Blob)
+            .create_updated(remote, &parent.tree()?)?;
+        let message = format!("Change {}", file.path);
+        let commit = remote.commit(None, &author, &author, &message, &remote.find_tree(tree)?, &[&parent])?;
+        let landed = Instant::now();
+        remote.reference(BRANCH, commit, true, "push")?;
+        Ok(landed)
+    }
+
+    pub fn status_tip(&self) -> Option<Oid> {
+        self.remote.refname_to_id(STATUS_BRANCH).ok()
+    }
+
+    /// Whether the status branch says that the newest commit is synced.
+    pub fn is_published_as_synced(&self) -> Result<bool> {
+        let Some(tip) = self.status_tip() else { return Ok(false) };
+        let entry = self.remote.find_commit(tip)?.tree()?.get_path(Path::new("status.yaml"))?;
+        let summary: serde_yaml::Value = serde_yaml::from_slice(self.remote.find_blob(entry.id())?.content())?;
+        Ok(summary["synced"] == true && summary["commit"] == self.remote.refname_to_id(BRANCH)?.to_string())
+    }
+}
