@@ -42,10 +42,17 @@ fn pull_gives_the_same_objects_as_push_and_switching_writes_nothing() {
     eventually("its capacity is published", || world.status()["clusters"][2]["status"]["nodeSummary"]["readyNum"] == 2);
     assert!(!agent.log().contains("planted") && world.status()["clusters"][2]["spec"]["syncMode"] == "Pull");
 
-    drop((hub, agent));
     world.write_objects("clusters.json", &MEMBERS.map(cluster));
-    world.push("Push instead");
-    world.assert_at_rest();
+    drop(hub);
+    world.assert_no_writes_during(|| {
+        let (commit, hub) = (world.push("Push instead"), world.run(&[]));
+        hub.site().reaches(&commit, HEALTHY);
+        agent.waits_to_say("writes nothing more");
+    });
+    world.assert_no_writes_during(|| {
+        world.members[2].edit(&objects[1], "data: {key: edited}");
+        pause(2000);
+    });
 }
 
 #[test]
@@ -126,6 +133,9 @@ fn a_credential_is_for_one_cluster_and_is_rotated_and_revoked() {
         register(&world.agent_token("member1")).contains("syncMode: Pull")
             && register(&world.agent_token("absent")).contains("no Cluster")
     );
+    world
+        .agent("member2", "member3", &url, &world.agent_token("member2"))
+        .waits_to_say("the fleet has under another name");
     // The name of another cluster, under this one's signature.
     let other = world.agent_token("member2");
     let forged = format!("{}.{}", other.rsplit_once('.').unwrap().0, credential().rsplit_once('.').unwrap().1);

@@ -301,3 +301,25 @@ fn nothing_paused_or_suspended_is_written_or_deleted() {
     });
     assert_eq!(value(0, "edited"), "two");
 }
+
+#[test]
+fn a_misspelt_field_is_refused_by_the_member_and_never_dropped() {
+    let world = World::new();
+    let objects = [
+        with(config_map("top", "v"), "dta: {}"),
+        with(config_map("meta", "v"), "metadata: {lables: {a: b}}"),
+        with(deployment("deep", 0, "app:1"), "spec: {template: {spec: {containerz: []}}}"),
+        with(widget_crd(&format!("{}.example.com", world.name), ""), "spec: {scoop: Cluster}"),
+        object(
+            "apiregistration.k8s.io/v1",
+            "APIService",
+            "v1.misspelt.example.com",
+            "spec: {group: misspelt.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1, servce: {}}",
+        ),
+    ];
+    world.deploy(&objects, ON_MEMBER1);
+    ["dta", "lables", "containerz", "scoop", "servce"]
+        .into_iter()
+        .fold(world.sync(&[]).exits(1), |run, field| run.says(field));
+    assert!(objects.iter().all(|object| !world.members[0].has(object)));
+}

@@ -67,6 +67,13 @@ fn the_doctor_names_what_is_wrong_and_how_to_fix_it() {
         "{checks}"
     );
     assert!(of("cluster member2").contains("kubectl --context member2") && of("cluster member3").contains("\"ok\""));
+    let reading = world
+        .flotilla(&["doctor", &world.address, "--observe-only", "--leader-elect", "--host-context=member3"])
+        .stdout;
+    assert!(
+        reading.contains("may not") && !reading.contains("patch") && reading.contains("ok       Lease"),
+        "{reading}"
+    );
     let remote = format!("http://127.0.0.1:{}/fleet.git", world.proxies[1].server.port);
     assert!(world.flotilla(&["doctor", &remote]).exits(1).stdout.contains("FAILED   Git: cannot reach"));
 }

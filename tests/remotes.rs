@@ -116,6 +116,20 @@ fn force_pushes_a_missing_branch_an_outage_and_a_damaged_cache_are_survived() {
 }
 
 #[test]
+fn a_start_with_no_state_during_an_outage_waits_for_the_stored_status() {
+    let (world, _server, is_down) = https_world();
+    world.sync(&[]).exits(0);
+    world.write_text("broken.yaml", "kind: [");
+    world.push("Break");
+    world.lose_state_folder();
+    is_down.store(true, Ordering::SeqCst);
+    let daemon = world.run(&[]);
+    daemon.waits_to_say("cannot reach");
+    is_down.store(false, Ordering::SeqCst);
+    daemon.waits_to_say("staying on");
+}
+
+#[test]
 fn a_refused_or_raced_status_push_holds_no_deployment_up() {
     let (world, _server, _) = https_world();
     let hook = world.path("remote.git/hooks/update");

@@ -2,8 +2,9 @@
 
 use crate::support::*;
 
+/// Alone, since another test's pods would change the members' capacity, and so their objects.
 fn hosted() -> World {
-    let mut world = World::new();
+    let mut world = World::alone();
     world.prepared_member();
     for (name, value) in [("STATUS", "crd"), ("HOST_CONTEXT", "member1"), ("HOST_NAMESPACE", &world.name.clone())] {
         world.repo.set_env(&format!("FLOTILLA_{name}"), value);
@@ -57,18 +58,9 @@ fn status_is_in_objects_that_kubectl_can_wait_for_and_only_changes_are_written()
     });
     assert_eq!(daemon.stop(libc::SIGTERM), Some(0));
     world.lose_state_folder();
-    let about_status = |from: usize| {
-        world.proxies[0]
-            .writes()
-            .split_off(from)
-            .into_iter()
-            .filter(|write| write.contains("templatebindings") || write.contains("events"))
-            .count()
-    };
+
     world.sync(&["--wait"]).exits(0);
-    let before = world.proxies[0].writes().len();
-    world.sync(&["--wait"]).exits(0);
-    assert_eq!(about_status(before), 0, "{:?}", &world.proxies[0].writes()[before..]);
+    world.assert_at_rest();
     assert_eq!(world.remote_git(&["for-each-ref", "--format=%(refname)"]), "refs/heads/main", "Git is only read");
 }
 

@@ -44,7 +44,12 @@ impl Credentials {
     pub async fn current(&mut self) -> Result<String> {
         if self.held.is_none() {
             let stored = self.api.find(&self.paths().await?.1).await.context("cannot read the agent's Secret")?;
-            self.held = stored.and_then(|secret| secret_text(&secret, "credential")).filter(|held| self.is_meant(held));
+            // A backup that is restored elsewhere brings another cluster's along.
+            let id = enrol::physical_id(&self.api).await.context("cannot identify this cluster")?;
+            let is_ours = |held: &String| {
+                self.is_meant(held) && Ticket::unchecked(held).and_then(|it| it.physical_id).as_ref() == Some(&id)
+            };
+            self.held = stored.and_then(|secret| secret_text(&secret, "credential")).filter(is_ours);
         }
         if self.held.is_none() || self.is_doubted {
             match self.register().await {
@@ -100,8 +105,7 @@ impl Credentials {
 
     /// Of the collection, and of the Secret.
     async fn paths(&self) -> Result<(String, String)> {
-        let own = self.api.default_namespace().await?;
-        let collection = collection_path("v1", "secrets", self.namespace.as_ref().unwrap_or(&own));
+        let collection = collection_path("v1", "secrets", &self.api.namespace_or_own(self.namespace.as_ref()).await?);
         Ok((collection.clone(), format!("{collection}/{}", self.name())))
     }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::api::problem::printable;
 use crate::member::tunnel::{self, PROTOCOL, Purpose};
 use crate::member::wire::LEASE;
-use crate::member::{Access, Api, HubAccess, backoff};
+use crate::member::{Access, Api, ApiError, HubAccess, backoff};
 use credential::Credentials;
 use requests::Forwarder;
 use worker::Worker;
@@ -54,6 +54,9 @@ pub async fn run(settings: Settings, has_connected: watch::Sender<bool>) -> Infa
         let started = Instant::now();
         let Err(error) = agent.converse().await;
         agent.worker.stop_deleting();
+        if error.downcast_ref::<ApiError>().is_some_and(|refusal| refusal.code == 410) {
+            agent.worker.stand_down();
+        }
         let (cause, was_connected) = (printable(&format!("{error:#}")), started.elapsed() > LEASE);
         if was_connected || cause != last_cause {
             tracing::warn!(cluster = settings.cluster, "the agent has no hub: {cause}");

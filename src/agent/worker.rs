@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 
@@ -38,6 +38,7 @@ impl Worker {
     }
 
     pub async fn follow(&mut self, pipe: Pipe) -> Result<Infallible> {
+        self.member.take_if(|member| !member.serves(&self.api.cluster));
         let ((from, to), (following, followed)) = (tokio::io::split(pipe), watch::channel(None));
         let Self { api, executor, member, deeds: (deeds, done) } = self;
         let direct = |mut directions: Directions| {
@@ -52,6 +53,10 @@ impl Worker {
             ended = listen(Receiver::new(from), executor, direct) => ended,
             ended = report(Sender::new(to), followed, done) => ended,
         }
+    }
+
+    pub fn stand_down(&mut self) {
+        self.member.take().inspect(|_| tracing::warn!("the agent writes nothing more, as the hub no longer wants it"));
     }
 
     /// With no hub, the last works stay in force and nothing more is deleted, not even to be created again.
@@ -74,7 +79,7 @@ async fn listen(
     let interpreter_of = |rules| Arc::new(Interpreter::from_rules(rules, Arc::new(executor.clone())));
     let (mut draft, mut interpreter) = (Orders::default(), interpreter_of(Rules::default()));
     loop {
-        match lines.next().await?.0 {
+        match wire::parse(&lines.line().await?)? {
             ToAgent::Beat => {}
             ToAgent::Work(identity, work) => map::set(&mut draft.works, &identity, work),
             ToAgent::Removal(identity, removal) => match removal {
@@ -110,7 +115,7 @@ async fn report(
         sent = newest;
         loop {
             tokio::select! {
-                _ = reports.changed() => break,
+                changed = reports.changed() => break changed.ok().context("the member's task has ended")?,
                 _ = followed.changed() => break,
                 () = tokio::time::sleep(BEAT) => lines.send(vec![ToHub::Beat]).await?,
             }

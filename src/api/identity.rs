@@ -1,12 +1,14 @@
 //! What makes two objects the same object.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::json::text;
+use super::object::Head;
+use super::shared::shared;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupKind {
@@ -16,11 +18,15 @@ pub struct GroupKind {
 
 impl GroupKind {
     pub fn new(api_version: &str, kind: &str) -> Self {
-        Self { group: group_of(api_version).into(), kind: kind.into() }
+        Self { group: shared(group_of(api_version)), kind: shared(kind) }
     }
 
     pub fn of(object: &Value) -> Self {
-        Self::new(text(&object["apiVersion"]), text(&object["kind"]))
+        Self::of_head(object)
+    }
+
+    pub fn of_head(object: &impl Head) -> Self {
+        Self::new(object.api_version(), object.kind())
     }
 
     pub fn pair(&self) -> (&str, &str) {
@@ -59,7 +65,7 @@ pub fn group_of(api_version: &str) -> &str {
 }
 
 /// The version is no part of it. The namespace is empty for a cluster-scoped object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub kind: GroupKind,
     pub namespace: Arc<str>,
@@ -68,21 +74,38 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { kind: GroupKind::new(api_version, kind), namespace: namespace.into(), name: name.into() }
+        Self { kind: GroupKind::new(api_version, kind), namespace: shared(namespace), name: name.into() }
     }
 
     pub fn of(object: &Value) -> Self {
-        let metadata = &object["metadata"];
-        Self {
-            kind: GroupKind::of(object),
-            namespace: text(&metadata["namespace"]).into(),
-            name: text(&metadata["name"]).into(),
-        }
+        Self::of_head(object)
+    }
+
+    pub fn of_head(object: &impl Head) -> Self {
+        Self::new(object.api_version(), object.kind(), object.namespace().unwrap_or_default(), object.name())
     }
 
     /// Unambiguous text, for hashing.
     pub fn canonical(&self) -> String {
         format!("{}/{}/{}/{}", self.kind.group, self.kind.kind, self.namespace, self.name)
+    }
+}
+
+/// As it would be derived. Every lookup compares identities, and most of their parts are the same text in memory.
+impl Ord for Identity {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let compare =
+            |a: &Arc<str>, b: &Arc<str>| if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().cmp(b.bytes()) };
+        compare(&self.kind.group, &other.kind.group)
+            .then_with(|| compare(&self.kind.kind, &other.kind.kind))
+            .then_with(|| compare(&self.namespace, &other.namespace))
+            .then_with(|| compare(&self.name, &other.name))
+    }
+}
+
+impl PartialOrd for Identity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

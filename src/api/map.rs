@@ -33,6 +33,11 @@ pub fn rebase<K: Ord + Clone, V: Clone + PartialEq>(old: &Map<K, V>, new: &mut M
     }
 }
 
+/// Keeps one copy of a run of equal maps. `last` becomes `next`.
+pub fn share_if_equal<K: Ord + Clone, V: Clone + PartialEq>(last: &mut Map<K, V>, next: &mut Map<K, V>) {
+    if last == next { next.clone_from(last) } else { last.clone_from(next) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

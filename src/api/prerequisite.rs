@@ -1,12 +1,11 @@
 //! What `flotilla.dev/depends-on` names.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::identity::Identity;
-use super::json::{annotation, text};
 use super::marks;
 use super::names::{is_dns_label, is_kind, is_path_segment};
+use super::object::Head;
 
 pub const HINT: &str = "write Kind/name, Kind/namespace/name or Kind.group/name, with commas between several";
 const LIMIT: usize = 100;
@@ -32,10 +31,10 @@ impl Prerequisite {
     }
 
     /// `None` if the annotation is not valid.
-    pub fn all_of(object: &Value) -> Option<Vec<Self>> {
-        let listed = annotation(object, marks::DEPENDS_ON).into_iter().flat_map(|list| list.split(','));
+    pub fn all_of(object: &impl Head) -> Option<Vec<Self>> {
+        let listed = object.annotation(marks::DEPENDS_ON).into_iter().flat_map(|list| list.split(','));
         let all: Vec<_> =
-            listed.map(|one| Self::parse(one, text(&object["metadata"]["namespace"]))).collect::<Option<_>>()?;
+            listed.map(|one| Self::parse(one, object.namespace().unwrap_or_default())).collect::<Option<_>>()?;
         (all.len() <= LIMIT).then_some(all)
     }
 

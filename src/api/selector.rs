@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::cluster::Cluster;
-use super::json::{label, text};
 use super::names::{check_label_key, check_label_value, check_labels, is_label_key, is_label_value};
+use super::object::Head;
 use super::problem::Findings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -138,15 +137,14 @@ pub struct ResourceSelector {
 }
 
 impl ResourceSelector {
-    pub fn matches(&self, object: &Value) -> Option<Specificity> {
-        let metadata = &object["metadata"];
-        let in_scope = text(&object["kind"]) == self.kind
-            && text(&object["apiVersion"]) == self.api_version
-            && (self.namespace.is_empty() || text(&metadata["namespace"]) == self.namespace);
+    pub fn matches(&self, object: &impl Head) -> Option<Specificity> {
+        let in_scope = object.kind() == self.kind
+            && object.api_version() == self.api_version
+            && (self.namespace.is_empty() || object.namespace() == Some(&self.namespace));
         match &self.label_selector {
             _ if !in_scope => None,
-            _ if !self.name.is_empty() => (text(&metadata["name"]) == self.name).then_some(Specificity::Name),
-            Some(selector) => selector.matches(|key| label(object, key)).then_some(Specificity::Labels),
+            _ if !self.name.is_empty() => (object.name() == self.name).then_some(Specificity::Name),
+            Some(selector) => selector.matches(|key| object.label(key)).then_some(Specificity::Labels),
             None => Some(Specificity::Kind),
         }
     }
@@ -164,7 +162,7 @@ impl ResourceSelector {
     }
 }
 
-pub fn best_match(selectors: &[ResourceSelector], object: &Value) -> Option<Specificity> {
+pub fn best_match(selectors: &[ResourceSelector], object: &impl Head) -> Option<Specificity> {
     selectors.iter().filter_map(|selector| selector.matches(object)).max()
 }
 

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::digest::Digest;
-use super::json::{annotation, strings, strings_mut};
+use super::json::{strings, strings_mut};
 use super::marks;
+use super::object::Head;
 use super::problem::{Findings, clipped};
 
 pub const HINT: &str = "use cluster.name, .region, .provider, .zone, .labels.KEY or .annotations.KEY, with \
@@ -22,8 +23,8 @@ static ENGINE: LazyLock<Handlebars> = LazyLock::new(|| {
     engine
 });
 
-pub fn is_opted_in(object: &Value) -> bool {
-    annotation(object, marks::VARIABLES) == Some("true")
+pub fn is_opted_in(object: &impl Head) -> bool {
+    object.annotation(marks::VARIABLES) == Some("true")
 }
 
 /// The variables that a text names. Blocks, helpers and partials are refused, since they can run without end.

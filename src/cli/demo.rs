@@ -45,9 +45,15 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Kill one member of the running demo, to watch failover
-    Stop { member: String },
+    Stop {
+        /// member1, member2 or member3
+        member: String,
+    },
     /// Bring a stopped member back
-    Start { member: String },
+    Start {
+        /// member1, member2 or member3
+        member: String,
+    },
 }
 
 pub async fn run(args: Args, common: &Common) -> Result<Verdict> {

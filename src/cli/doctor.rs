@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
 use serde::Serialize;
 
 use super::Verdict;
@@ -30,6 +31,12 @@ pub struct Args {
     repo: Repo,
     #[arg(long, short, default_value = "text")]
     output: TextOrJson,
+    /// Ask only for the reads that `run --observe-only` makes on members
+    #[arg(long, env = "FLOTILLA_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]
+    observe_only: bool,
+    /// Also check the permissions for the Lease
+    #[arg(long, env = "FLOTILLA_LEADER_ELECT", value_parser = BoolishValueParser::new())]
+    leader_elect: bool,
     #[command(flatten)]
     reach: Reach,
 }
@@ -88,10 +95,18 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
             "install the hub's chart, or `flotilla crds` and a Role",
         ));
     }
-    // The status objects have had their own check.
-    let offline = Common { status: Form::Git, ..common.clone() };
+    // If the status objects cannot be read, the rest is checked without them.
+    let is_readable = checks.last().is_some_and(|check| check.result != Grade::Failed);
+    let offline = Common { status: if is_readable { common.status } else { Form::Git }, ..common.clone() };
+    if args.leader_elect {
+        checks.push(Check::of(
+            "Lease",
+            lease(&access, common).await,
+            "grant that with a Role, as the hub's chart does",
+        ));
+    }
     match Reading::new(&offline, &args.repo.repo).await {
-        Ok(reading) => checks.extend(repository(reading, &args.repo.repo, &access, common).await),
+        Ok(reading) => checks.extend(repository(reading, &args, &access, common).await),
         Err(error) => {
             checks.push(Check::of("Git", Err(error), "check the address, and FLOTILLA_GIT_TOKEN or --ssh-key"))
         }
@@ -112,10 +127,10 @@ async fn helper(program: &'static str) -> Check {
     Check { result: if check.result == Grade::Ok { Grade::Ok } else { Grade::Warning }, ..check }
 }
 
-async fn repository(reading: Reading, repo: &str, access: &Arc<Access>, common: &Common) -> Vec<Check> {
+async fn repository(reading: Reading, args: &Args, access: &Arc<Access>, common: &Common) -> Vec<Check> {
     let mut checks = vec![Check::new("Git", Grade::Ok, format!("read {}", reading.loaded.revision.shown()), "")];
     if common.status != Form::Crd {
-        let repo = repo.to_owned();
+        let repo = args.repo.repo.clone();
         let pushing = in_time(common, move |common| {
             let source = common.source(&repo)?;
             if let Address::Url(_) = source.address {
@@ -138,7 +153,9 @@ async fn repository(reading: Reading, repo: &str, access: &Arc<Access>, common: 
     let each = clusters.into_iter().map(async |cluster| {
         let (subject, deadline) = (format!("cluster {}", cluster.name), common.timeout.0);
         let late = |_| vec![Check::new(&subject, Grade::Failed, "no answer within --timeout", "check the network")];
-        tokio::time::timeout(deadline, member(&subject, cluster, &plan, &reading, access)).await.unwrap_or_else(late)
+        tokio::time::timeout(deadline, member(&subject, cluster, &plan, &reading, access, args.observe_only))
+            .await
+            .unwrap_or_else(late)
     });
     checks.extend(futures::future::join_all(each).await.into_iter().flatten());
     checks
@@ -150,6 +167,7 @@ async fn member(
     plan: &Plan,
     reading: &Reading,
     access: &Arc<Access>,
+    observe_only: bool,
 ) -> Vec<Check> {
     if cluster.is_pull() {
         let ready = reading.observed.clusters.get(&cluster.name).and_then(|seen| seen.status.condition("Ready"));
@@ -184,6 +202,7 @@ async fn member(
             None => drop(unserved.insert(kind.to_string())),
         }
     }
+    let needs = needs.into_iter().map(|need| if observe_only { need.reads() } else { need });
     let permitted =
         permitted(&api, needs).await.map(|()| "it answers, and allows all that the repository needs".into());
     let mut checks =
@@ -201,10 +220,17 @@ async fn permitted(api: &Api, needs: impl IntoIterator<Item = Need>) -> Result<(
     Ok(())
 }
 
+async fn lease(access: &Arc<Access>, common: &Common) -> Result<String> {
+    let (api, name) = (Api::for_host("host", access.clone()), format!("flotilla-{}", access.fleet));
+    let namespace = api.namespace_or_own(common.host_namespace.as_ref()).await?;
+    let need = |verbs| Need::new(verbs, "coordination.k8s.io", "leases", &namespace);
+    permitted(&api, [need("create"), Need { name, ..need("get update") }]).await?;
+    Ok(format!("it can be held in {namespace}"))
+}
+
 async fn status_objects(access: &Arc<Access>, common: &Common) -> Result<String> {
     let api = Api::for_host("host", access.clone());
-    let own = api.default_namespace().await?;
-    let namespace = common.host_namespace.as_ref().unwrap_or(&own);
+    let namespace = &api.namespace_or_own(common.host_namespace.as_ref()).await?;
     anyhow::ensure!(api.find("/apis/flotilla.dev/v1alpha1").await?.is_some(), "their CRDs are not installed");
     let needs = Kind::ALL.map(Kind::plural).into_iter().flat_map(|plural| {
         [("get list create patch delete", plural.clone()), ("patch", plural + "/status")]

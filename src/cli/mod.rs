@@ -188,7 +188,9 @@ fn parse() -> Cli {
 fn start(Cli { command, common }: Cli) -> Result<Verdict> {
     crate::source::initialize(common.git_ca_file.as_deref())?;
     output::start_logging(common.log_level, common.log_format);
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Planning runs on this thread. Workers that outnumber the remaining cores would mostly wake each other.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args, &common).await,

@@ -1,7 +1,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 
 use super::flags::{Common, Deploy, parse_positive};
@@ -78,10 +78,9 @@ impl ElectionFlags {
             return Ok(None);
         }
         let api = Api::for_host("host", Arc::new(Access { gate: Gate::default(), ..access.clone() }));
-        let own = api.default_namespace().await.map_err(|error| anyhow::anyhow!("cannot elect a leader: {error}"))?;
-        let (namespace, address) =
-            (common.host_namespace.as_ref().unwrap_or(&own), self.advertise_address.map(|ip| (ip, port).into()));
-        Election::new(api, namespace, access.gate.clone(), self.lease_duration.0, address).map(Some)
+        let namespace = api.namespace_or_own(common.host_namespace.as_ref()).await.context("cannot elect a leader")?;
+        let address = self.advertise_address.map(|ip| (ip, port).into());
+        Election::new(api, &namespace, access.gate.clone(), self.lease_duration.0, address).map(Some)
     }
 }
 

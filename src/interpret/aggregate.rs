@@ -8,6 +8,7 @@ use crate::api::cluster::Scale;
 use crate::api::identity::GroupKind;
 use crate::api::json::{condition_holds, entries, items, map_at, number, text};
 use crate::api::kinds;
+use crate::api::object::Head;
 
 /// The fields that are summed.
 fn counters(kind: &GroupKind) -> &'static [&'static str] {
@@ -62,8 +63,8 @@ fn or_null(map: Map<String, Value>) -> Value {
     if map.is_empty() { Value::Null } else { Value::Object(map) }
 }
 
-pub fn fold(template: &Value, scale: Option<&Scale>, members: &[MemberStatus]) -> Value {
-    let kind = GroupKind::of(template);
+pub fn fold(template: &impl Head, scale: Option<&Scale>, members: &[MemberStatus]) -> Value {
+    let kind = GroupKind::of_head(template);
     let all = |field: &'static str| members.iter().map(move |member| &member.status[field]);
     let concatenated = |field| all(field).flat_map(items).cloned().collect::<Vec<_>>();
     let phase = |order: &[&str]| {

@@ -25,10 +25,10 @@ pub use pod::Requirements;
 use crate::api::binding::MemberStatus;
 use crate::api::cluster::{Apis, Scale};
 use crate::api::digest::Digest;
-use crate::api::identity::Identity;
+use crate::api::identity::{GroupKind, Identity};
 use crate::api::interpreter::{Operation, Webhook};
 use crate::api::is_default;
-use crate::api::json::text;
+use crate::api::object::{Head, Object};
 use crate::api::problem::{Problem, clipped};
 use crate::api::selector::LabelSelector;
 use crate::load::Desired;
@@ -148,8 +148,8 @@ impl Interpreter {
         Self { scripts, webhooks, scales, calls, digest }
     }
 
-    fn providers(&self, operation: Operation, object: &Value) -> &[Arc<Provider>] {
-        let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+    fn providers(&self, operation: Operation, object: &impl Head) -> &[Arc<Provider>] {
+        let (api_version, kind) = (object.api_version(), object.kind());
         if let Some(scripts) = self.scripts.get(&(operation, api_version.into(), kind.into())) {
             return scripts;
         }
@@ -158,8 +158,8 @@ impl Interpreter {
         self.webhooks.iter().find(handles).map_or(&[], std::slice::from_ref)
     }
 
-    fn scale(&self, object: &Value) -> Option<&Scale> {
-        self.scales.get(&(text(&object["apiVersion"]).into(), text(&object["kind"]).into()))
+    fn scale(&self, object: &impl Head) -> Option<&Scale> {
+        self.scales.get(&(object.api_version().into(), object.kind().into()))
     }
 
     fn ask<T>(
@@ -220,7 +220,7 @@ impl Interpreter {
         self.custom(Operation::InterpretComponent, object, Value::default, read).unwrap_or(Ok(Vec::new()))
     }
 
-    pub fn can_revise(&self, object: &Value) -> bool {
+    pub fn can_revise(&self, object: &Object) -> bool {
         !self.providers(Operation::ReviseReplica, object).is_empty() || replicas::can_revise(object, self.scale(object))
     }
 
@@ -240,15 +240,23 @@ impl Interpreter {
             .unwrap_or_else(|| Ok(aggregate::collect(object)))
     }
 
+    /// Whether such an object is healthy and has no status, whatever it holds. They are often the largest and the most.
+    pub fn reads_only_kind(&self, kind: &GroupKind) -> bool {
+        self.scripts.is_empty() && self.webhooks.is_empty() && matches!(kind.pair(), ("", "ConfigMap" | "Secret"))
+    }
+
     pub fn is_healthy(&self, object: &Value) -> Answer<bool> {
         self.custom(Operation::InterpretHealth, object, Value::default, |mut reply| field(&mut reply, "healthy"))
             .unwrap_or_else(|| Ok(health::is_healthy(object)))
     }
 
     /// The template's status, folded from its members'.
-    pub fn aggregate(&self, template: &Value, members: &[MemberStatus]) -> Answer<Value> {
+    pub fn aggregate(&self, template: &Object, members: &[MemberStatus]) -> Answer<Value> {
         let read = |reply: Value| Ok(reply["aggregatedStatus"]["status"].clone());
-        self.custom(Operation::AggregateStatus, template, || json!(members), read)
+        let is_custom = !self.providers(Operation::AggregateStatus, template).is_empty();
+        is_custom
+            .then(|| self.custom(Operation::AggregateStatus, template, || json!(members), read))
+            .flatten()
             .unwrap_or_else(|| Ok(aggregate::fold(template, self.scale(template), members)))
     }
 

@@ -8,6 +8,7 @@ use super::{Workload, pod};
 use crate::api::cluster::{Apis, Scale};
 use crate::api::identity::GroupKind;
 use crate::api::json::{map_at, text};
+use crate::api::object::Head;
 use crate::load::Desired;
 
 /// By apiVersion and kind. A CRD in the repository overrules what members have installed.
@@ -59,8 +60,8 @@ pub fn workload(object: &Value, scale: Option<&Scale>) -> Result<Option<Workload
 }
 
 /// A Pod needs no writing: its one replica goes to one cluster.
-pub fn can_revise(object: &Value, scale: Option<&Scale>) -> bool {
-    let kind = GroupKind::of(object);
+pub fn can_revise(object: &impl Head, scale: Option<&Scale>) -> bool {
+    let kind = GroupKind::of_head(object);
     kind.pair() == ("", "Pod") || count_path(&kind, scale).is_some()
 }
 

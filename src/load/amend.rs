@@ -6,8 +6,8 @@ use super::config::{Config, Configured};
 use super::manifest::Manifest;
 use super::{Contents, Desired, OverridePolicy, ParsedFile, Policy, Template};
 use crate::api::identity::Identity;
-use crate::api::json::annotation;
 use crate::api::marks::DEPENDS_ON;
+use crate::api::object::Head;
 
 /// What takes the place of the objects in edited files. Its policies differ from the old ones only in their lines.
 #[derive(Default)]
@@ -21,7 +21,11 @@ impl Amendment {
     /// `desired` is assembled from `old`. `None` if the change could bear on anything but the edited templates.
     pub fn between(desired: &Desired, old: &Contents, new: &Contents) -> Option<Self> {
         let releases = |contents: &Contents| {
-            contents.releases.iter().map(|(release, _)| (release.digest, release.origin.at.clone())).collect::<Vec<_>>()
+            contents
+                .releases
+                .iter()
+                .map(|(release, _)| (release.digest, release.origin.at.clone(), release.vault.has_failed()))
+                .collect::<Vec<_>>()
         };
         (old.files.len() == new.files.len() && old.problems == new.problems && releases(old) == releases(new))
             .then_some(())?;
@@ -51,9 +55,9 @@ impl Amendment {
     }
 
     fn add_template(&mut self, desired: &Desired, old: &Manifest, new: &Manifest) -> Option<()> {
-        let written = Identity::of(&old.object);
-        let is_alike = written == Identity::of(&new.object)
-            && annotation(&old.object, DEPENDS_ON) == annotation(&new.object, DEPENDS_ON);
+        let written = Identity::of_head(&old.object);
+        let is_alike = written == Identity::of_head(&new.object)
+            && old.object.annotation(DEPENDS_ON) == new.object.annotation(DEPENDS_ON);
         (is_alike && !written.kind.is_crd()).then_some(())?;
         // Its scope was settled when the revision was assembled.
         let homes = [&*written.namespace, "default", ""]

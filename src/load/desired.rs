@@ -4,8 +4,6 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::config::{Config, Configured, OverridePolicy, Policy, RolloutPolicy};
 use super::helm::{ClusterRender, Release, Rendition};
 use super::walk::is_within;
@@ -19,6 +17,7 @@ use crate::api::fleet::FleetSpec;
 use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::interpreter::{CustomizationSpec, Webhooks};
 use crate::api::json::text;
+use crate::api::object::Object;
 use crate::api::problem::{Location, Problem, closest};
 use crate::api::propagation::RebalancerSpec;
 use crate::api::taint::TaintPolicySpec;
@@ -139,7 +138,7 @@ impl Desired {
         let mut charts = HashMap::new();
         let releases = contents.releases.iter().map(|(release, folder)| (release, Some(folder)));
         for (manifest, folder) in manifests().map(|manifest| (manifest, None)).chain(releases) {
-            let kind = GroupKind::of(&manifest.object);
+            let kind = GroupKind::of_head(&manifest.object);
             let is_namespaced = kinds::is_namespaced(&kind)
                 .or(folder.map(|_| true))
                 .or_else(|| declared.get(&kind).copied())
@@ -245,8 +244,10 @@ fn deduplicate<T>(list: &mut Vec<Arc<Configured<T>>>, problems: &mut Vec<Problem
     });
 }
 
-pub fn scope_defined_by(object: &Value) -> Option<(GroupKind, bool)> {
-    let spec = &object["spec"];
-    let kind = || GroupKind { group: text(&spec["group"]).into(), kind: text(&spec["names"]["kind"]).into() };
-    GroupKind::of(object).is_crd().then(|| (kind(), spec["scope"] != "Cluster"))
+pub fn scope_defined_by(object: &Object) -> Option<(GroupKind, bool)> {
+    let spec = GroupKind::of_head(object).is_crd().then(|| &object["spec"])?;
+    Some((
+        GroupKind { group: text(&spec["group"]).into(), kind: text(&spec["names"]["kind"]).into() },
+        spec["scope"] != "Cluster",
+    ))
 }

@@ -11,12 +11,13 @@ use crate::api::digest::Digest;
 use crate::api::identity::GroupKind;
 use crate::api::json::{entries, items, strings, text};
 use crate::api::masks::{Vault, is_masked};
+use crate::api::object::Object;
 use crate::api::problem::{Findings, Problem};
 use crate::api::{kinds, names};
 
 #[derive(Clone)]
 pub struct Manifest {
-    pub object: Arc<Value>,
+    pub object: Object,
     pub digest: Digest,
     pub origin: Origin,
     /// What its masks stand for.
@@ -98,7 +99,7 @@ fn add(Document { mut value, origin }: Document, vault: &Arc<Vault>, manifests: 
         }
         return;
     }
-    manifests.push(Manifest { digest: Digest::of(&value), object: Arc::new(value), origin, vault: vault.clone() });
+    manifests.push(Manifest { digest: Digest::of(&value), object: value.into(), origin, vault: vault.clone() });
 }
 
 fn check(object: &Value) -> Findings {

@@ -30,6 +30,7 @@ use crate::api::cluster::Cluster;
 use crate::api::digest::Digest;
 use crate::api::identity::GroupKind;
 use crate::api::masks::Vault;
+use crate::api::object::Object;
 use crate::api::problem::{Location, Problem};
 use crate::api::release::is_release;
 use crate::source::{CommitId, Tree};
@@ -78,13 +79,17 @@ impl ParsedFile {
             manifest::from_documents(documents, vault, &mut self.problems).into_iter().map(services::as_ingress)
         {
             if !config::is_config(&manifest.object) {
-                self.templates.extend(template::check(&manifest, &mut self.problems).then_some(manifest));
+                let is_valid = template::check(&manifest, &mut self.problems);
+                self.templates
+                    .extend(is_valid.then(|| Manifest { object: Object::as_text(&manifest.object), ..manifest }));
             } else if is_release(&GroupKind::of(&manifest.object)) {
                 self.releases.extend(config::parse(&manifest, &mut self.problems).map(|_| manifest));
             } else {
                 self.configs.extend(config::parse(&manifest, &mut self.problems));
             }
         }
+        self.templates.shrink_to_fit();
+        self.configs.shrink_to_fit();
     }
 
     fn is_reusable_for(&self, version: Digest) -> bool {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Desired, Template};
 use crate::api::identity::Identity;
-use crate::api::json::annotation;
 use crate::api::marks::DEPENDS_ON;
+use crate::api::object::Head;
 use crate::api::prerequisite::{HINT, Prerequisite};
 use crate::api::problem::{Problem, clipped, closest};
 
@@ -19,7 +19,7 @@ pub fn check(desired: &Desired) -> Vec<Problem> {
     let all = || desired.templates.iter().chain(desired.releases.iter().map(|release| &release.template));
     let (mut by_name, mut edges, mut problems) = (HashMap::<_, Vec<_>>::new(), Edges::new(), Vec::new());
     all().for_each(|template| by_name.entry(&*template.identity.name).or_default().push(&template.identity));
-    for template in all().filter(|template| annotation(&template.object, DEPENDS_ON).is_some()) {
+    for template in all().filter(|template| template.object.annotation(DEPENDS_ON).is_some()) {
         let Some(prerequisites) = Prerequisite::all_of(&template.object) else {
             problems.push(error(template, "not a list of at most 100 objects".into(), HINT));
             continue;

@@ -10,8 +10,9 @@ use super::manifest::Manifest;
 use super::{Desired, Template};
 use crate::api::digest::Digest;
 use crate::api::identity::Identity;
-use crate::api::json::{entries, items, label, map_at};
+use crate::api::json::{entries, items, map_at};
 use crate::api::marks::MADE_FROM;
+use crate::api::object::Head;
 use crate::api::services::{self, API_VERSION, BACKEND_PREFIX, IMPORT, IMPORT_PREFIX, INGRESS};
 
 const INGRESS_VERSION: &str = "networking.k8s.io/v1";
@@ -25,7 +26,7 @@ pub fn as_ingress(manifest: Manifest) -> Manifest {
     if !names_ingress(&manifest.object) {
         return manifest;
     }
-    let mut object = Value::clone(&manifest.object);
+    let mut object = manifest.object.parse();
     (object["apiVersion"], object["kind"]) = (INGRESS_VERSION.into(), "Ingress".into());
     map_at(&mut object, &["metadata", "labels"]).insert(MADE_FROM.into(), INGRESS.into());
     // Karmada's users name an import's Service, which has everyone's endpoints already.
@@ -33,7 +34,7 @@ pub fn as_ingress(manifest: Manifest) -> Manifest {
     for (pointer, name) in own {
         object.pointer_mut(&pointer).into_iter().for_each(|field| *field = format!("{BACKEND_PREFIX}{name}").into());
     }
-    Manifest { digest: Digest::of(&object), object: Arc::new(object), ..manifest }
+    Manifest { digest: Digest::of(&object), object: object.into(), ..manifest }
 }
 
 /// Has a policy that selects a MultiClusterIngress select the Ingress made from it.
@@ -50,7 +51,7 @@ pub fn redirect_selectors(spec: &mut Value) {
 impl Template {
     /// The kind that it is a derived Service of. No policy claims one.
     pub fn derived_from(&self) -> Option<&str> {
-        (self.identity.kind.pair() == ("", "Service")).then(|| label(&self.object, MADE_FROM))?
+        (self.identity.kind.pair() == ("", "Service")).then(|| self.object.label(MADE_FROM))?
     }
 
     /// The derived Services that go wherever this template does.
@@ -58,7 +59,7 @@ impl Template {
         let Identity { kind, namespace, name } = &self.identity;
         if services::is_import(kind) && self.object["spec"]["type"] != "Headless" {
             vec![services::service(namespace, &format!("{IMPORT_PREFIX}{name}"))]
-        } else if &*kind.kind == "Ingress" && label(&self.object, MADE_FROM) == Some(INGRESS) {
+        } else if &*kind.kind == "Ingress" && self.object.label(MADE_FROM) == Some(INGRESS) {
             services::backends(&self.object).into_iter().map(|(_, name)| services::service(namespace, name)).collect()
         } else {
             Vec::new()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::config::Configured;
 use super::helm::Part;
@@ -14,6 +14,7 @@ use crate::api::digest::Digest;
 use crate::api::identity::{GroupKind, Identity};
 use crate::api::json::{entries, map_at, text};
 use crate::api::masks::Vault;
+use crate::api::object::{Head, Object};
 use crate::api::prerequisite::Prerequisite;
 use crate::api::problem::{Findings, Problem};
 use crate::api::release::is_release;
@@ -23,7 +24,7 @@ use crate::api::{marks, variables};
 pub struct Template {
     pub identity: Identity,
     /// Its namespace agrees with the identity.
-    pub object: Arc<Value>,
+    pub object: Object,
     pub digest: Digest,
     pub origin: Origin,
     /// Its file, from the root of `--path`.
@@ -45,24 +46,23 @@ impl Template {
         variant: Arc<str>,
     ) -> Self {
         let Manifest { mut object, mut digest, origin, vault } = manifest.clone();
-        let written = manifest.object["metadata"].get("namespace");
-        let namespace = match written.map_or("", text) {
+        let written = manifest.object.namespace();
+        let namespace = match written.unwrap_or_default() {
             _ if is_namespaced == Some(false) => None,
             "" => is_namespaced.map(|_| home),
             named => Some(named),
         };
-        if namespace != written.map(text) {
-            let metadata = map_at(Arc::make_mut(&mut object), &["metadata"]);
+        if namespace != written {
+            let mut value = object.parse();
+            let metadata = map_at(&mut value, &["metadata"]);
             metadata.remove("namespace");
             metadata.extend(namespace.map(|namespace| ("namespace".to_owned(), namespace.into())));
             // A release's digest also covers its chart, which the object does not hold.
-            digest = if is_release(&GroupKind::of(&object)) {
-                Digest::of(&(digest, namespace))
-            } else {
-                Digest::of(&object)
-            };
+            digest =
+                if is_release(&GroupKind::of(&value)) { Digest::of(&(digest, namespace)) } else { Digest::of(&value) };
+            object = Object::as_text(&value);
         }
-        Self { identity: Identity::of(&object), object, digest, origin, file, variant, vault, part: None }
+        Self { identity: Identity::of_head(&object), object, digest, origin, file, variant, vault, part: None }
     }
 
     /// An object of a chart, which counts as written where its release is.
@@ -77,11 +77,11 @@ impl Template {
         let object =
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}});
         let (digest, origin, vault) = Default::default();
-        Self::new(&Manifest { object: Arc::new(object), digest, origin, vault }, None, "", "".into(), "".into())
+        Self::new(&Manifest { object: object.into(), digest, origin, vault }, None, "", "".into(), "".into())
     }
 
     pub fn api_version(&self) -> &str {
-        text(&self.object["apiVersion"])
+        self.object.api_version()
     }
 
     pub fn reference(&self) -> ResourceRef {

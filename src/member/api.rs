@@ -114,7 +114,11 @@ impl Call {
 
     /// A forced server-side apply. The server reads the body as YAML, which changes or refuses some characters that JSON allows.
     pub fn apply(path: &str, object: &Value) -> Self {
-        let (text, mut body) = (object.to_string(), String::new());
+        Self::apply_text(path, &GroupKind::of(object), &object.to_string())
+    }
+
+    pub fn apply_text(path: &str, kind: &GroupKind, text: &str) -> Self {
+        let mut body = String::new();
         let is_unsafe =
             |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
         for piece in text.split_inclusive(is_unsafe) {
@@ -126,7 +130,7 @@ impl Call {
             }
         }
         // Apply refuses a built-in kind's unknown fields anyway. Strict would only have the server parse the body twice, to look for repeated keys.
-        let validation = if kinds::is_namespaced(&GroupKind::of(object)).is_some() { "Ignore" } else { "Strict" };
+        let validation = if kinds::is_namespaced(kind).is_some() { "Ignore" } else { "Strict" };
         let path =
             format!("{path}?fieldManager={}&force=true&fieldValidation={validation}", crate::api::marks::FIELD_MANAGER);
         Self {
@@ -195,7 +199,9 @@ impl Api {
     /// Sends somebody else's request as it is, and returns whatever the server answers.
     pub async fn forward(&self, request: http::Request<Vec<u8>>) -> Result<Response<Body>, ApiError> {
         let send = async || {
-            let response = self.client_for(request.method()).await?.send(request.clone().map(Body::from)).await;
+            // A shell can be opened with a GET.
+            let is_read = request.method() == Method::GET && !request.headers().contains_key(header::UPGRADE);
+            let response = self.client_for(is_read).await?.send(request.clone().map(Body::from)).await;
             response.map_err(|error| ApiError::from_transport(&error))
         };
         let answer = match send().await {
@@ -222,10 +228,10 @@ impl Api {
     }
 
     /// The last check before a request leaves.
-    async fn client_for(&self, method: &Method) -> Result<kube::Client, ApiError> {
+    async fn client_for(&self, is_read: bool) -> Result<kube::Client, ApiError> {
         let client = self.client().await?;
-        match method {
-            &Method::GET => Ok(client),
+        match () {
+            _ if is_read => Ok(client),
             _ if self.access.observe_only && !matches!(self.route, Route::Host) => {
                 Err(ApiError::unanswered("Flotilla only observes"))
             }
@@ -255,6 +261,11 @@ impl Api {
         Ok(self.client().await?.default_namespace().into())
     }
 
+    pub async fn namespace_or_own(&self, given: Option<&String>) -> Result<String, ApiError> {
+        let own = self.default_namespace().await?;
+        Ok(given.cloned().unwrap_or(own))
+    }
+
     /// Drops pooled connections, and has the next request read the kubeconfig again.
     pub async fn reconnect(&self) {
         *self.client.lock().await = None;
@@ -282,7 +293,7 @@ impl Api {
         let request = request.header(header::USER_AGENT, concat!("flotilla/", env!("CARGO_PKG_VERSION")));
         let request = request.body(Body::from(call.body.clone())).map_err(|error| ApiError::from_transport(&error))?;
         let response = self
-            .client_for(&call.method)
+            .client_for(call.method == Method::GET)
             .await?
             .send(request)
             .await
@@ -333,16 +344,17 @@ impl Api {
     }
 
     pub async fn json(&self, call: Call) -> Result<Value, ApiError> {
+        parse(&self.bytes(call).await?)
+    }
+
+    pub async fn bytes(&self, call: Call) -> Result<Vec<u8>, ApiError> {
         let mut attempts = 0;
         loop {
             self.take_turn().await;
             attempts += 1;
             match self.attempt(&call, self.access.request_timeout, read).await {
                 Err(ApiError { code: 429, .. }) if attempts < THROTTLED_ATTEMPTS => {}
-                bytes => {
-                    return serde_json::from_slice(&bytes?)
-                        .map_err(|_| ApiError::unanswered("the server's answer is not JSON"));
-                }
+                bytes => return bytes,
             }
         }
     }
@@ -368,7 +380,40 @@ impl Api {
     }
 }
 
+pub fn parse<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(bytes).map_err(|_| ApiError::unanswered("the server's answer is not JSON"))
+}
+
 async fn read(response: Response<Body>) -> Result<Vec<u8>, ApiError> {
     let collected = Limited::new(response.into_body(), REPLY_LIMIT).collect().await;
     Ok(collected.map_err(|error| ApiError::from_transport(&*error))?.to_bytes().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::cluster::{ClusterSpec, SyncMode};
+    use crate::member::Moment;
+
+    #[tokio::test]
+    async fn no_write_leaves_once_the_gate_has_run_out_or_from_an_observer() {
+        // A Pull member with no agent, so that a request that does leave fails at once, in other words.
+        let spec = ClusterSpec { sync_mode: Some(SyncMode::Pull), ..ClusterSpec::default() };
+        let (cluster, access) = (Arc::new(Cluster { spec, ..Cluster::default() }), Access::default());
+        let has_left = async |access: &Access| {
+            let api = Api::for_reconciler(cluster.clone(), Arc::new(access.clone()));
+            let shell = http::Request::get("/exec").header("upgrade", "websocket").body(Vec::new()).unwrap();
+            let errors = [
+                api.json(Call::get("/a")).await.err(),
+                api.json(Call::apply("/a", &Value::Null)).await.err(),
+                api.forward(shell).await.err(),
+            ];
+            errors.map(|error| error.unwrap().message.contains("not connected"))
+        };
+        access.gate.open_until(Moment::now().plus(Duration::from_secs(3600)));
+        assert_eq!(has_left(&access).await, [true, true, true]);
+        assert_eq!(has_left(&Access { observe_only: true, ..access.clone() }).await, [true, false, false]);
+        access.gate.open_until(Moment::now());
+        assert_eq!(has_left(&access).await, [true, false, false]);
+    }
 }

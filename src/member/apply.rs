@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::api::{Api, ApiError, Call, encode};
 use super::discovery::Served;
 use super::fields::{self, Owner};
+use super::live::LiveObject;
 use super::object::{is_paused, is_terminating};
 use super::{Failure, Outcome, remove};
 use crate::api::identity::Identity;
@@ -28,7 +29,7 @@ pub const PAUSED: &str = "paused by flotilla.dev/paused on the live object";
 /// How a request ended, with the object if the server returned one.
 pub struct Effect {
     pub outcome: Outcome,
-    pub object: Option<Value>,
+    pub object: Option<LiveObject>,
     pub wrote: bool,
     pub is_new: bool,
 }
@@ -132,26 +133,43 @@ impl Apply {
         Err(Failure::passing("the object keeps changing while Flotilla writes it", "it will be tried again"))
     }
 
-    async fn write(&self, path: &str, object: &Value, note: String) -> Result<Effect, ApiError> {
-        let stored = self.api.json(Call::apply(path, object)).await?;
+    fn read(&self, text: &str) -> Result<LiveObject, ApiError> {
+        let read = LiveObject::read(text, &self.identity.kind, &self.served.api_version, &self.api.access.fleet)?;
+        Ok(read.named(&self.identity))
+    }
+
+    async fn write(&self, call: Call, note: String) -> Result<Effect, ApiError> {
+        let stored = self.read(&String::from_utf8_lossy(&self.api.bytes(call).await?))?;
         Ok(Effect { outcome: Outcome::Done(note), object: Some(stored), wrote: true, is_new: self.live.is_none() })
     }
 
     async fn create(&self, path: &str) -> Result<Effect, Setback> {
-        let (mut object, _) = self.unmasked(self.work.manifest.object())?;
-        object["metadata"]["resourceVersion"] = NO_SUCH_VERSION.into();
-        let result = match self.write(path, &object, String::new()).await {
+        let (manifest, kind) = (&self.work.manifest, &self.identity.kind);
+        // Most manifests go as they are; see `for_the_wire` for the rest.
+        let is_ready =
+            !(manifest.is_sealed || manifest.is_generated || kind.is_secret() || self.identity.namespace.is_empty());
+        let call = match is_ready
+            .then(|| manifest.text_with(&format!(r#""resourceVersion":"{NO_SUCH_VERSION}""#)))
+            .flatten()
+        {
+            Some(text) => Call::apply_text(path, kind, &text),
+            None => {
+                let (mut object, _) = self.unmasked(manifest.object())?;
+                object["metadata"]["resourceVersion"] = NO_SUCH_VERSION.into();
+                Call::apply(path, &object)
+            }
+        };
+        let result = match self.write(call.clone(), String::new()).await {
             Err(error) if error.code == 404 && error.details["kind"] == "namespaces" => {
                 self.create_namespace().await?;
-                self.write(path, &object, String::new()).await
+                self.write(call, String::new()).await
             }
             // An aggregated API server may not ignore the version, and then only a read can tell.
             Err(error) if error.code != 409 && error.message.contains("resourceVersion") => {
                 if self.api.find(path).await?.is_some() {
                     return Err(Setback::Stale);
                 }
-                remove_key(&mut object, "/metadata", "resourceVersion");
-                self.write(path, &object, String::new()).await
+                self.write(Call::apply(path, &self.unmasked(manifest.object())?.0), String::new()).await
             }
             other => other,
         };
@@ -223,7 +241,12 @@ impl Apply {
         let is_same_work = json::annotation(&live, crate::api::marks::DIGEST) == Some(&manifest.digest.to_string());
         if owner == Owner::Us && is_same_work && fields::is_intact(&object, &live, &[&ignored[..], &generated].concat())
         {
-            return Ok(Effect { outcome: Outcome::Done(note), object: Some(live), wrote: false, is_new: false });
+            return Ok(Effect {
+                outcome: Outcome::Done(note),
+                object: Some(self.read(&live.to_string())?),
+                wrote: false,
+                is_new: false,
+            });
         }
         // Leaving an ignored field out would delete it, if only we ever wrote it.
         json::keep_values(&mut object, &live, &ignored);
@@ -238,7 +261,7 @@ impl Apply {
                 .json(Call::merge_patch(path, &conditional(json!({"metadata": {"managedFields": managers}}), &live)))
                 .await?;
         }
-        match self.write(path, &conditional(object, &live), note).await {
+        match self.write(Call::apply(path, &conditional(object, &live)), note).await {
             Err(error) if is_immutable(&error) && self.work.recreate == Recreate::Allowed && owner == Owner::Us => {
                 self.recreate(path, &live).await
             }

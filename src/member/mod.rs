@@ -12,6 +12,7 @@ mod fields;
 mod foresee;
 mod gate;
 mod hub;
+mod live;
 mod object;
 mod observer;
 pub mod permissions;

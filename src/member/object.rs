@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::fields::{self, Owner};
-use super::watch::version_of;
+use super::live::LiveObject;
 use crate::api::binding::Health;
-use crate::api::digest::Digest;
 use crate::api::identity::{GroupKind, Identity};
 use crate::api::json::{annotation, label, text};
 use crate::api::map::Map;
@@ -24,42 +22,9 @@ pub fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-pub struct LiveObject {
-    pub identity: Identity,
-    pub version: u64,
-    /// Digest of our `managedFields` entry, which changes when someone takes a field from us.
-    pub fields: Option<Digest>,
-    pub is_ours: bool,
-    pub copy: Arc<Copy>,
-    json: Box<str>,
-}
-
-impl LiveObject {
-    pub fn new(object: &Value, fleet: &str) -> Self {
-        let copy = Copy {
-            uid: text(&object["metadata"]["uid"]).into(),
-            terminating: is_terminating(object),
-            paused: is_paused(object),
-            ..Copy::marked_on(object)
-        };
-        Self {
-            identity: Identity::of(object),
-            version: version_of(object),
-            fields: fields::our_fields(object).map(Digest::of),
-            is_ours: fields::owner(object, fleet) == Owner::Us,
-            copy: Arc::new(copy),
-            json: object.to_string().into(),
-        }
-    }
-
-    pub fn object(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
-    }
-}
-
 #[derive(Default)]
 pub struct Objects {
-    all: HashMap<Identity, LiveObject>,
+    all: HashMap<Identity, Box<LiveObject>>,
     /// Of those that are ours.
     pub copies: Map<Identity, Arc<Copy>>,
     /// Objects whose health and status are not worked out yet.
@@ -72,7 +37,7 @@ pub struct Objects {
 
 impl Objects {
     pub fn get(&self, identity: &Identity) -> Option<&LiveObject> {
-        self.all.get(identity)
+        self.all.get(identity).map(Box::as_ref)
     }
 
     pub fn put(&mut self, mut new: LiveObject) {
@@ -86,8 +51,12 @@ impl Objects {
             }
             _ => {}
         }
+        // The key that is there already spares a second copy of the name.
+        if let Some(old) = self.all.get(&new.identity) {
+            new = new.named(&old.identity);
+        }
         self.unread.insert(new.identity.clone());
-        self.all.insert(new.identity.clone(), new);
+        self.all.insert(new.identity.clone(), Box::new(new));
     }
 
     pub fn remove(&mut self, identity: &Identity, as_of: u64) {
@@ -104,10 +73,8 @@ impl Objects {
         }
         for object in listed {
             // A list is the truth even if versions went back, as after a restore from backup.
-            if let Some(old) = self
-                .all
-                .get_mut(&object.identity)
-                .filter(|old| old.version > as_of || old.version == object.version && old.json != object.json)
+            if let Some(old) =
+                self.all.get_mut(&object.identity).filter(|old| old.version > as_of || old.copy.uid != object.copy.uid)
             {
                 old.version = 0;
             }
@@ -135,11 +102,15 @@ impl Objects {
     pub fn read(&mut self, interpreter: &Interpreter) {
         for identity in std::mem::take(&mut self.unread) {
             self.asked.remove(&identity);
-            let Some(live) = self.all.get_mut(&identity).filter(|live| live.is_ours) else {
+            let Some(live) = self.all.get_mut(&identity).filter(|live| live.is_ours()) else {
                 self.copies.remove(&identity);
                 continue;
             };
-            let (object, copy) = (live.object(), Arc::make_mut(&mut live.copy));
+            let object = match interpreter.reads_only_kind(&identity.kind) {
+                true => live.outline(),
+                false => live.without_field_sets(),
+            };
+            let copy = Arc::make_mut(&mut live.copy);
             let awaits_consumer = is_claim(&identity.kind)
                 && object["status"]["phase"] == "Pending"
                 && self.late_binding.contains(text(&object["spec"]["storageClassName"]))

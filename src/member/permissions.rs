@@ -11,13 +11,20 @@ pub struct Need {
     pub resource: String,
     /// Empty for all.
     pub namespace: String,
+    /// The same.
+    pub name: String,
     /// With spaces between them.
     pub verbs: &'static str,
 }
 
 impl Need {
     pub fn new(verbs: &'static str, group: &str, resource: &str, namespace: &str) -> Self {
-        Self { group: group.into(), resource: resource.into(), namespace: namespace.into(), verbs }
+        Self { group: group.into(), resource: resource.into(), namespace: namespace.into(), name: String::new(), verbs }
+    }
+
+    /// Its verbs list the reads first.
+    pub fn reads(self) -> Self {
+        Self { verbs: self.verbs.split(" create").next().unwrap_or_default(), ..self }
     }
 
     /// What a member's task does whatever Git says.
@@ -34,11 +41,11 @@ impl Need {
 
 /// Those that are not met, each in words such as `patch, delete deployments.apps in shop`.
 pub async fn lacking(api: &Api, needs: impl IntoIterator<Item = Need>) -> Result<Vec<String>, ApiError> {
-    let check = async |Need { group, resource, namespace, verbs }| {
+    let check = async |Need { group, resource, namespace, name, verbs }| {
         let (plural, subresource) = resource.split_once('/').unwrap_or((&resource, ""));
         let mut denied = Vec::new();
         for verb in verbs.split(' ') {
-            let asked = json!({"verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": namespace});
+            let asked = json!({"verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": namespace, "name": name});
             let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": asked}});
             let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
             let answer = api.json(Call::with_body(http::Method::POST, path, &review)).await?;

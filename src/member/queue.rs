@@ -62,7 +62,7 @@ pub struct Queue {
     /// Requests under way, and whether later phases wait for each. A retry holds nothing up.
     running: BTreeMap<Identity, Option<Phase>>,
     retries: BTreeSet<(Instant, Identity)>,
-    progress: HashMap<Identity, Progress>,
+    progress: HashMap<Identity, Box<Progress>>,
     /// Each with the digest of what was asked.
     pub outcomes: Map<Identity, (Digest, Outcome)>,
 }
@@ -141,7 +141,7 @@ impl Queue {
     }
 
     pub fn progress_of(&mut self, identity: &Identity, intent: Digest) -> &mut Progress {
-        self.progress.entry(identity.clone()).or_insert_with(|| Progress { intent, ..Progress::default() })
+        self.progress.entry(identity.clone()).or_insert_with(|| Box::new(Progress { intent, ..Progress::default() }))
     }
 
     pub fn outcome(&self, identity: &Identity) -> Option<&Outcome> {

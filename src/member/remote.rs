@@ -19,8 +19,10 @@ use crate::api::time;
 use crate::plan::Live;
 use crate::plan::readiness::{FailureKind, ProbeFailure, Probes};
 
-/// What one agent can have the hub remember. 100,000 objects take about a third of it.
-const MEMORY_LIMIT: usize = 256 << 20;
+/// What one agent can have the hub remember, as estimated. Some 40,000 objects fit.
+const MEMORY_LIMIT: usize = 512 << 20;
+const LINE_MEMORY_LIMIT: usize = 32 << 20;
+const DEED_SIZE_LIMIT: usize = 1024;
 
 struct Remote<F> {
     api: Arc<Api>,
@@ -91,7 +93,7 @@ impl<F: Fn(Report)> Remote<F> {
             report.probes = Some(Probes { failure, since: time::now(), first_run: false });
         }
         let live = Arc::make_mut(&mut report.live);
-        (live.answering, live.listed) = (false, false);
+        (live.answering, live.listed, live.physical_id) = (false, false, String::new());
         self.tell(report);
     }
 
@@ -107,10 +109,14 @@ impl<F: Fn(Report)> Remote<F> {
     async fn listen(&mut self, mut lines: Receiver<impl AsyncRead + Unpin>, physical_id: &str) -> Result<Infallible> {
         let (mut draft, mut live, mut weights) = (Report::default(), Live::default(), Weights::default());
         loop {
-            let (frame, size) = lines.next().await?;
-            weights.count(&frame, size)?;
+            let line = lines.line().await?;
+            let weight = weight_of(&line);
+            ensure!(weight <= LINE_MEMORY_LIMIT, "it sent a line that is too large to read");
+            let frame = wire::parse(&line)?;
+            weights.count(&frame, weight)?;
             match frame {
                 ToHub::Beat => {}
+                ToHub::Deed(..) if line.len() > DEED_SIZE_LIMIT => {}
                 ToHub::Deed(identity, kind) => {
                     drop(self.deeds.try_send(Deed { cluster: self.api.cluster.name.clone(), identity, kind }))
                 }
@@ -122,6 +128,8 @@ impl<F: Fn(Report)> Remote<F> {
                 // An agent that has just started knows less than the hub remembers.
                 ToHub::Report(head) if head.probes.is_none() => {}
                 ToHub::Report(head) => {
+                    let is_elsewhere = !["", physical_id].contains(&&*head.live.physical_id);
+                    ensure!(!is_elsewhere, "it runs in another cluster than its credential was issued in");
                     let (Report { outcomes, apis, capacity, .. }, Live { copies, unschedulable, .. }) =
                         (draft.clone(), live.clone());
                     let live =
@@ -152,7 +160,17 @@ async fn direct(
     }
 }
 
-/// The size of each line that is still remembered.
+/// About what a line takes once it is parsed, where a small map costs a hundred times its text.
+fn weight_of(line: &[u8]) -> usize {
+    let weight = |byte: &u8| match byte {
+        b'{' => 640,
+        b',' | b'[' => 64,
+        _ => 1,
+    };
+    line.iter().map(weight).sum()
+}
+
+/// The weight of each line that is still remembered.
 #[derive(Default)]
 struct Weights {
     each: HashMap<(std::mem::Discriminant<ToHub>, Identity), usize>,

@@ -151,7 +151,7 @@ impl Task {
             let has_run = self.records.job(identity).is_some_and(|job| Some(&job.run) == run.as_ref());
             return has_run.then(|| "it has run, and its TTL removed it".into());
         };
-        if !live.is_ours || live.copy.terminating || live.copy.digest != Some(manifest.digest) {
+        if !live.is_ours() || live.copy.terminating || live.copy.digest != Some(manifest.digest) {
             return None;
         }
         // With the baseline, a field that the server drops cannot cause a second apply.

@@ -112,8 +112,7 @@ impl<R: AsyncRead + Unpin> Receiver<R> {
         Self(BufReader::new(pipe))
     }
 
-    /// The frame, and its size.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<(T, usize)> {
+    pub async fn line(&mut self) -> Result<Vec<u8>> {
         let mut line = Vec::new();
         while line.last() != Some(&b'\n') {
             let waited = timeout(LEASE, self.0.fill_buf()).await;
@@ -122,9 +121,13 @@ impl<R: AsyncRead + Unpin> Receiver<R> {
             (&mut self.0).take(ready as u64).read_until(b'\n', &mut line).await?;
             ensure!(line.len() as u64 <= LINE_LIMIT, "it sent a line of more than {} MiB", LINE_LIMIT >> 20);
         }
-        // The parser's message could quote a Secret.
-        Ok((serde_json::from_slice(&line).ok().context("it sent a line that this version cannot read")?, line.len()))
+        Ok(line)
     }
+}
+
+/// The parser's own message could quote a Secret.
+pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
+    serde_json::from_slice(line).ok().context("it sent a line that this version cannot read")
 }
 
 #[cfg(test)]
@@ -143,9 +146,9 @@ mod tests {
 
     #[tokio::test]
     async fn an_endless_or_unreadable_line_is_refused_without_being_quoted() {
-        let endless = Receiver::new(tokio::io::repeat(b' ')).next::<ToHub>().await;
+        let endless = Receiver::new(tokio::io::repeat(b' ')).line().await;
         assert!(endless.err().unwrap().to_string().contains("16 MiB"));
-        let unreadable = Receiver::new(&b"{\"Copy\": \"hunter2\"}\n"[..]).next::<ToHub>().await;
+        let unreadable = parse::<ToHub>(br#"{"Copy": "hunter2"}"#);
         assert!(!format!("{:#}", unreadable.err().unwrap()).contains("hunter2"));
     }
 }

@@ -11,8 +11,8 @@ use super::{Bound, Inputs, Plan, Trace};
 use crate::api::binding::Binding;
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
-use crate::api::json::label;
 use crate::api::marks;
+use crate::api::object::Head;
 use crate::api::problem::Problem;
 use crate::api::propagation::{ConflictResolution, PropagationSpec};
 use crate::api::selector::{ResourceSelector, Specificity, best_match};
@@ -286,7 +286,7 @@ fn reason_to_skip(inputs: &Inputs, template: &Template) -> Option<(&'static str,
         Some(("its API is never propagated", "see skippedAPIs in the Fleet; Events and Leases are always skipped"))
     } else if fleet.skips_namespace(namespace) {
         Some(("its namespace is never propagated", "set skippedNamespaces in the Fleet; the default is kube-.*"))
-    } else if label(&template.object, marks::KARMADA_CLAIMED_BY).is_some_and(|claimant| !claimant.is_empty()) {
+    } else if template.object.label(marks::KARMADA_CLAIMED_BY).is_some_and(|claimant| !claimant.is_empty()) {
         Some(("a label says that another controller claims it", "remove the claimed-by label"))
     } else {
         None

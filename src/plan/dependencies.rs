@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 
 use super::claim::{Entry, State};
 use super::fleet::Fleet;
-use super::{Inputs, parts, services};
+use super::{Inputs, Memo, parts, services};
 use crate::api::binding::Target;
 use crate::api::identity::Identity;
-use crate::api::json::label;
 use crate::api::marks;
-use crate::interpret::pod::references_of;
+use crate::api::object::Head;
 use crate::interpret::{Dependency, flux};
 use crate::load::walk::is_within;
 
-pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry]) {
+pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry], memo: &mut Memo) {
     for entry in entries.iter_mut() {
         entry.evicted = entry.binding.evictions().map(|e| (e.from_cluster.clone(), e.creation_timestamp)).collect();
         if entry.state != State::Frozen {
@@ -31,7 +30,7 @@ pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry]) {
     }
     for index in 0..entries.len() {
         let pulls = entries[index].policy.is_some_and(|policy| policy.spec.propagates_dependencies());
-        links.extend(needs(inputs, entries, index).into_iter().map(|needed| (index, needed, pulls)));
+        links.extend(needs(inputs, entries, index, memo).into_iter().map(|needed| (index, needed, pulls)));
     }
     for (index, needed, pulls) in links {
         let Ok([dependant, dependency]) = entries.get_disjoint_mut([index, needed]) else { continue };
@@ -83,7 +82,10 @@ fn send_namespaces_everywhere(fleet: &Fleet, entries: &mut [Entry]) {
         for entry in
             variants.iter_mut().filter(|entry| entry.key.identity.kind.is_namespace() && entry.template.part.is_none())
         {
-            let opts_out = label(&entry.template.object, marks::KARMADA_SKIP_NAMESPACE)
+            let opts_out = entry
+                .template
+                .object
+                .label(marks::KARMADA_SKIP_NAMESPACE)
                 .is_some_and(|v| v.eq_ignore_ascii_case("true"));
             let follows_policy = opts_out || &*entry.key.identity.name == "default" || differ && entry.policy.is_some();
             if !follows_policy && matches!(entry.state, State::Unclaimed | State::Bound) {
@@ -98,17 +100,17 @@ fn send_namespaces_everywhere(fleet: &Fleet, entries: &mut [Entry]) {
 }
 
 /// The entries that one refers to. They are also found for a template that is not placed now, whose copies need them.
-fn needs(inputs: &Inputs, entries: &[Entry], index: usize) -> Vec<usize> {
+fn needs(inputs: &Inputs, entries: &[Entry], index: usize, memo: &mut Memo) -> Vec<usize> {
     let entry = &entries[index];
     let mut listed = match entry.facts.as_ref().and_then(|facts| facts.dependencies.as_ref()) {
         Some(listed) => listed.clone(),
-        None if inputs.options.online => references_of(&entry.template.object),
+        None if inputs.options.online => memo.references(entry.template).to_vec(),
         None => return Vec::new(),
     };
     let mut seen = BTreeSet::from([entry.template.digest]);
     let earlier =
         entry.held.keys().map(|cluster| entry.template_on(cluster)).filter(|template| seen.insert(template.digest));
-    listed.extend(earlier.flat_map(|template| references_of(&template.object)));
+    listed.extend(earlier.flat_map(|template| memo.references(template).to_vec()));
     resolve_all(entries, entry, &listed)
 }
 
@@ -134,7 +136,7 @@ fn resolve(entries: &[Entry], dependency: &Dependency, from_file: &str) -> Vec<u
     };
     let is_selected = |index: &usize| {
         let selector = dependency.label_selector.as_ref().filter(|_| first.name.is_empty());
-        selector.is_none_or(|selector| selector.matches(|key| label(&entries[*index].template.object, key)))
+        selector.is_none_or(|selector| selector.matches(|key| entries[*index].template.object.label(key)))
     };
     let start = entries.partition_point(|entry| entry.key.identity < first);
     let found: Vec<_> = (start..entries.len()).take_while(in_range).filter(is_selected).collect();

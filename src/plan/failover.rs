@@ -283,7 +283,7 @@ fn deschedule(binder: &mut Binder, entry: &mut Entry, policy: &Policy) {
     if run.full.is_empty() {
         return;
     }
-    if after(last_move, DESCHEDULER_MEMORY) > now {
+    if !binder.plan.is_due(now, after(last_move, DESCHEDULER_MEMORY)) {
         run.full.extend(entry.binding.spec.descheduled_from.iter().cloned());
     }
     match binder.schedule(entry, &run) {

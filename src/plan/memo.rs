@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::Inputs;
 use super::render::{Basics, Facts, Manifest, Recipe};
 use crate::api::digest::Digest;
-use crate::interpret::Answer;
+use crate::interpret::{Answer, Dependency, references_of};
 use crate::load::Template;
 
 /// Keeps what the last plan used, and forgets the rest.
-pub(super) struct Recent<K, V>(HashMap<K, V>, HashMap<K, V>);
+pub(super) struct Recent<K, V>(HashMap<Box<K>, V>, HashMap<Box<K>, V>);
 
 impl<K, V> Default for Recent<K, V> {
     fn default() -> Self {
@@ -25,7 +25,7 @@ impl<K: Eq + Hash + Clone, V: Clone> Recent<K, V> {
     }
 
     pub fn put(&mut self, key: K, value: V) {
-        self.0.insert(key, value);
+        self.0.insert(Box::new(key), value);
     }
 
     pub fn get(&mut self, key: &K) -> Option<V> {
@@ -41,6 +41,7 @@ impl<K: Eq + Hash + Clone, V: Clone> Recent<K, V> {
 pub struct Memo {
     settings: Digest,
     facts: Recent<(Digest, bool), Arc<Facts>>,
+    references: Recent<Digest, Arc<[Dependency]>>,
     pub(super) manifests: Recent<Recipe, Arc<Manifest>>,
     pub(super) fingerprints: Recent<Basics, Digest>,
 }
@@ -52,8 +53,17 @@ impl Memo {
             *self = Self { settings, ..Self::default() };
         }
         self.facts.age();
+        self.references.age();
         self.manifests.age();
         self.fingerprints.age();
+    }
+
+    /// What a template refers to by the built-in rules.
+    pub(super) fn references(&mut self, template: &Template) -> Arc<[Dependency]> {
+        let found =
+            self.references.get(&template.digest).unwrap_or_else(|| references_of(&template.object.parse()).into());
+        self.references.put(template.digest, found.clone());
+        found
     }
 
     pub(super) fn facts(
@@ -66,8 +76,9 @@ impl Memo {
         if let Some(facts) = self.facts.get(&key) {
             return Ok(facts);
         }
-        let dependencies = with_dependencies.then(|| inputs.interpreter.dependencies(&template.object));
-        let mut workload = inputs.interpreter.workload(&template.object)?;
+        let object = template.object.parse();
+        let dependencies = with_dependencies.then(|| inputs.interpreter.dependencies(&object));
+        let mut workload = inputs.interpreter.workload(&object)?;
         workload
             .iter_mut()
             .for_each(|workload| workload.requirements.namespace = template.identity.namespace.to_string());

@@ -44,7 +44,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::binding::{Binding, Health};
 use crate::api::identity::{BindingKey, Identity};
-use crate::api::map::Map;
+use crate::api::map::{self, Map};
 use crate::api::masks::{Locked, Vault};
 use crate::api::notes::{Edition, Notes};
 use crate::api::problem::{Location, Problem};
@@ -222,7 +222,7 @@ fn plan_with(inputs: &Inputs, memo: &mut Memo) -> Plan {
     let mut entries = claim::claim(inputs, &mut plan);
     let rollouts = rollout::hold_back(inputs, &fleet, &mut entries, memo, &mut plan);
     bind::bind_all(inputs, &fleet, &mut entries, memo, &mut plan);
-    dependencies::distribute(inputs, &fleet, &mut entries);
+    dependencies::distribute(inputs, &fleet, &mut entries, memo);
     render::render_all(inputs, &fleet, &mut entries, memo, &mut plan);
     prune::plan_removals(inputs, &fleet, &entries, &mut plan);
     // After pruning, so that a cluster that is wanted again is rescheduled before its copy can go.
@@ -236,6 +236,7 @@ fn plan_with(inputs: &Inputs, memo: &mut Memo) -> Plan {
     let ties = slice::ties(inputs, &entries, &mut plan);
     entries.into_iter().zip(ties).for_each(|(entry, ties)| entry.finish(inputs, ties, &mut plan));
     parts::finish(inputs, &mut plan);
+    plan.share_equal_works();
     plan.problems.sort();
     plan.problems.dedup();
     plan
@@ -259,6 +260,14 @@ impl Plan {
     pub fn variants<'a>(&'a self, identity: &'a Identity) -> impl Iterator<Item = (&'a BindingKey, &'a Arc<Bound>)> {
         let first = BindingKey { identity: identity.clone(), path: "".into() };
         self.bindings.range(first..).take_while(move |(key, _)| key.identity == *identity)
+    }
+
+    /// Many clusters often get the very same.
+    fn share_equal_works(&mut self) {
+        let mut last = Map::new();
+        for planned in self.clusters.values_mut() {
+            map::share_if_equal(&mut last, &mut planned.orders.works);
+        }
     }
 
     fn number_notes(&mut self, observed: &Observed) {

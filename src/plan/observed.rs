@@ -115,12 +115,14 @@ pub struct Copy {
 impl Copy {
     /// What our annotations on an object say.
     pub fn marked_on(object: &Value) -> Self {
+        Self::marked_by(|key| annotation(object, key))
+    }
+
+    pub fn marked_by<'a>(annotation: impl Fn(&'static str) -> Option<&'a str>) -> Self {
         Self {
-            digest: annotation(object, marks::DIGEST).and_then(Digest::parse),
-            stamp: annotation(object, marks::STAMP)
-                .and_then(|stamp| serde_json::from_str(stamp).ok())
-                .unwrap_or_default(),
-            prune_disabled: annotation(object, marks::PRUNE) == Some("disabled"),
+            digest: annotation(marks::DIGEST).and_then(Digest::parse),
+            stamp: annotation(marks::STAMP).and_then(|stamp| serde_json::from_str(stamp).ok()).unwrap_or_default(),
+            prune_disabled: annotation(marks::PRUNE) == Some("disabled"),
             ..Self::default()
         }
     }

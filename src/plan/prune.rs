@@ -33,8 +33,13 @@ pub fn plan_removals(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &m
             let locked = works.filter(|(_, work)| matches!(work.hold, Some(Hold::Locked(_))));
             let locked = locked.map(|(identity, _)| (&identity.kind, &*identity.namespace)).collect();
             let fates = Judge { inputs, fleet, entries, plan, cluster: member.name(), live, locked }.fates();
-            plan.is_entangled |=
-                fates.iter().any(|(identity, fate)| *fate != Fate::Stays || live.copies[identity].stamp.dependency);
+            // The fate of one that stays can rest on another's copy, unless no policy wants it at all.
+            let is_settled = |identity: &Identity| {
+                variants(entries, identity).iter().any(|entry| matches!(entry.state, State::Unclaimed | State::Skipped))
+            };
+            plan.is_entangled |= fates.iter().any(|(identity, fate)| {
+                *fate != Fate::Stays || live.copies[identity].stamp.dependency || !is_settled(identity)
+            });
             apply_brake(inputs, member, live, &fates, plan);
         }
     }

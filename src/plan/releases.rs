@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::claim::{self, Index};
 use super::overrides::{self, Log};
 use super::{Observed, schedule};
@@ -39,7 +37,7 @@ pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, 
     let mut scopes = observed.scopes();
     let objects = rendered.iter().flat_map(|(rendition, base)| renders(rendition).chain(base)).flat_map(|r| &r.objects);
     let objects = objects.map(|manifest| &manifest.object).chain(written.templates.iter().map(|t| &t.object));
-    scopes.extend(objects.filter_map(|object| scope_defined_by(object)));
+    scopes.extend(objects.filter_map(scope_defined_by));
     let mut desired = Desired::clone(written);
     let mut parts = Vec::new();
     for (rendition, base) in rendered {
@@ -183,7 +181,7 @@ pub(super) fn spec_for(
     let fail = |cause: String, hint: &str| {
         Problem::error(&template.origin.at, format!("{}: {cause}", template.identity), hint)
     };
-    let mut object = Value::clone(&template.object);
+    let mut object = template.object.parse();
     if variables::is_opted_in(&object) {
         Variables::of(cluster).expand(&mut object["spec"]).map_err(|cause| fail(cause, variables::HINT))?;
     }

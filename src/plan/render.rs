@@ -61,6 +61,18 @@ impl std::fmt::Debug for Manifest {
 }
 
 impl Manifest {
+    /// Its text with one more field in `metadata`, which spares parsing it.
+    pub fn text_with(&self, field: &str) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Outline<'a> {
+            #[serde(borrow)]
+            metadata: &'a serde_json::value::RawValue,
+        }
+        let metadata = serde_json::from_str::<Outline>(&self.json).ok()?.metadata.get().strip_prefix('{')?;
+        let (before, after) = self.json.split_at(metadata.as_ptr() as usize - self.json.as_ptr() as usize);
+        Some(format!("{before}{field},{after}"))
+    }
+
     pub fn object(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
@@ -170,7 +182,7 @@ fn check_variants(variants: &mut [Entry]) -> BTreeSet<String> {
 
 fn divide_completions(entry: &Entry) -> BTreeMap<String, u64> {
     let is_divided_job = entry.divided && entry.key.identity.kind.is_job() && entry.binding.spec.replicas > 0;
-    let Some(total) = entry.template.object["spec"]["completions"].as_u64().filter(|_| is_divided_job) else {
+    let Some(total) = is_divided_job.then(|| entry.template.object["spec"]["completions"].as_u64()).flatten() else {
         return BTreeMap::new();
     };
     let targets = &entry.binding.spec.clusters;
@@ -193,7 +205,7 @@ fn recipe(entry: &Entry, form: &Template, source: &Source, completions: Option<u
     let scaled = || entry.template.form_for(&cluster.name)?.object["spec"]["replicas"].as_u64()?.try_into().ok();
     let replicas = replicas
         .filter(|_| entry.divided || part.is_none())
-        .or_else(|| entry.held.get(&cluster.name).and(replicas).and(scaled()));
+        .or_else(|| entry.held.get(&cluster.name).and(replicas).and_then(|_| scaled()));
     let kept =
         spec.moving.as_ref().and_then(|moving| moving.from.get(&cluster.name).copied()).filter(|_| entry.divided);
     let mut stamp = Stamp { path: spec.path.clone(), dependency: target.is_none(), release, kept, ..Stamp::default() };
@@ -233,8 +245,9 @@ fn render_and_report(
     plan: &mut Plan,
 ) -> Option<Arc<Manifest>> {
     let template = template.form_for(&cluster.name)?;
-    let revised = recipe.replicas.map(|(count, is_share)| inputs.interpreter.revise(&template.object, count, is_share));
-    let mut object = match revised.unwrap_or_else(|| Ok(Value::clone(&template.object))) {
+    let written = template.object.parse();
+    let revised = recipe.replicas.map(|(count, is_share)| inputs.interpreter.revise(&written, count, is_share));
+    let mut object = match revised.unwrap_or(Ok(written)) {
         Ok(object) => object,
         Err(unanswered) => {
             match unanswered {
@@ -363,7 +376,7 @@ fn finish(inputs: &Inputs, template: &Template, mut object: Value, recipe: &Reci
     Manifest {
         is_sealed,
         is_generated,
-        json: object.to_string().into(),
+        json: object.to_string().as_str().into(),
         after: recipe.stamp.after.iter().filter_map(|text| Prerequisite::parse(text, "")).collect(),
         digest,
         api_version: text(&object["apiVersion"]).into(),

@@ -13,6 +13,7 @@ use crate::api::binding::BindingSpec;
 use crate::api::identity::Identity;
 use crate::api::selector::ResourceSelector;
 use crate::api::{kinds, map};
+use crate::interpret::flux;
 use crate::load::{Configured, Desired, Template};
 
 /// All that one template has to do with others.
@@ -43,6 +44,7 @@ pub fn ties(inputs: &Inputs, entries: &[Entry], plan: &mut Plan) -> Vec<Option<T
             spec.moving.is_some() || !spec.graceful_eviction_tasks.is_empty() || !entry.untouched.is_empty();
         let is_in_order = awaited.contains(&*identity.name) || entry.template.prerequisites().next().is_some();
         let bears_on_others = kinds::defines_api(&identity.kind)
+            || flux::is_flux(&identity.kind)
             || &*identity.kind.kind == "PriorityClass"
             || shares_services && services::is_about_services(identity);
         let has_own_steps = entry.template.part.is_some() || entry.rollout.is_some() || entry.trace.is_some();

@@ -64,7 +64,11 @@ impl Link {
             return false;
         }
         let (old, new) = (&self.report.live, &report.live);
-        planning.touch_all_if(Live { copies: new.copies.clone(), ..Live::clone(old) } != **new);
+        // An inventory that has just been written with our own source says nothing new.
+        let is_ours =
+            old.source.is_none() && new.source.as_ref() == Some(&self.member.directions.borrow().orders.source);
+        let source = if is_ours { &new.source } else { &old.source }.clone();
+        planning.touch_all_if(Live { copies: new.copies.clone(), source, ..Live::clone(old) } != **new);
         planning.touch(map::changes(&old.copies, &new.copies).map(|(identity, _)| identity.clone()));
         for (identity, outcome) in map::changes(&self.report.outcomes, &report.outcomes) {
             planning.touch([identity.clone()]);
@@ -97,6 +101,11 @@ impl Link {
             _ => WAIT_SILENT,
         };
         Some(self.started + wait).filter(|until| *until > Instant::now())
+    }
+
+    /// It is still awaited, even counting the report that has not been taken yet.
+    pub fn is_starting(&self) -> bool {
+        self.awaited_until().is_some() && !self.member.reports.borrow().observed
     }
 
     /// `None` if nothing is failing.

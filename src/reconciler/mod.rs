@@ -50,6 +50,7 @@ use publisher::Publisher;
 
 /// How long `sync` waits for a change's turn when an error may be what keeps it waiting.
 const PATIENCE_BESIDE_ERROR: Duration = Duration::from_secs(5);
+const FIRST_REPORTS_PAUSE: Duration = Duration::from_millis(500);
 const CLOSING_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Settings {
@@ -70,6 +71,11 @@ pub struct Settings {
     /// `sync` has none.
     pub search: Option<Search>,
 }
+
+/// Starting without the stored status would forget placements, evictions and which approvals are spent.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unread(String);
 
 pub struct Reconciler {
     settings: Arc<Settings>,
@@ -96,7 +102,11 @@ impl Reconciler {
         let open = move || -> Result<_> {
             let Settings { source, load, path, status, access, .. } = &*shared;
             let (mut store, mut warnings) = (Store::open(source, path, status)?, Vec::new());
-            let stored = store.read(&mut warnings)?.unwrap_or_default();
+            let stored = store.read(&mut warnings)?;
+            if let Some(warning) = warnings.first().filter(|_| stored.is_none() && store.is_unread()) {
+                return Err(Unread(warning.cause.trim_start_matches("status may be out of date: ").into()).into());
+            }
+            let stored = stored.unwrap_or_default();
             warnings.iter().for_each(log);
             Ok((
                 store,
@@ -229,6 +239,13 @@ impl Reconciler {
             Ok(()) = self.publisher.decisions.changed() => {}
             () = sleep_until(again_at.unwrap_or(self.next_round)), if again_at.is_some() => {}
         }
+        // Each member's first reports would have the whole fleet planned, so they are collected for a moment.
+        let collecting = async {
+            while self.fleet.as_ref().is_some_and(Fleet::is_starting) {
+                self.reported.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(FIRST_REPORTS_PAUSE, collecting).await;
     }
 
     /// Members stop first, so that the last status is the last word.

@@ -11,10 +11,11 @@ use super::commit_status::CommitStatuses;
 use super::journal::Journal;
 use super::notifier::Notifier;
 use super::poller::poll;
-use super::{Hub, Reconciler, Round};
+use super::{Hub, Reconciler, Revisions, Round, Unread};
+use crate::api::problem::Problem;
 use crate::api::time;
 use crate::source::Revision;
-use crate::status::Status;
+use crate::status::{Status, Summary};
 
 /// Status that is still in flux is published after this long.
 const UNSETTLED_PUBLISH: Duration = Duration::from_secs(20);
@@ -30,11 +31,24 @@ struct Audience {
     alerted: Option<(Status, [bool; 2], Option<Instant>)>,
 }
 
+async fn start(hub: &Hub, interval: Duration) -> Result<(Reconciler, Revisions, Summary)> {
+    let mut journal = Journal::default();
+    loop {
+        let problems = match Reconciler::start(hub.settings.clone()).await {
+            Err(error) if error.is::<Unread>() => vec![Problem::error(&Default::default(), error.to_string(), "")],
+            started => return started,
+        };
+        journal.record(problems.clone(), None);
+        hub.show_problems(problems);
+        let _ = tokio::time::timeout(interval, hub.fetch.notified()).await;
+    }
+}
+
 /// Reconciles until `stop` ends.
 pub async fn run(hub: Arc<Hub>, interval: Duration, stop: impl Future<Output = ()>) -> Result<()> {
     let (mut stop, settings) = (std::pin::pin!(stop), &hub.settings);
     let (mut reconciler, revisions, stored) = tokio::select! {
-        started = Reconciler::start(settings.clone()) => started?,
+        started = start(&hub, interval) => started?,
         () = &mut stop => return Ok(()),
     };
     let (mut inbox, in_force, _poller) = poll(revisions, settings, interval, hub.fetch.clone());

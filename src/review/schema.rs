@@ -93,7 +93,7 @@ impl<'a> Schemas<'a> {
             .templates
             .iter()
             .filter(|template| !placed.contains(&template.identity))
-            .map(|template| (&template.identity, &template.origin.at, Value::clone(&template.object)));
+            .map(|template| (&template.identity, &template.origin.at, template.object.parse()));
         for (identity, at, mut object) in manifests.chain(unplaced) {
             let built_in = built_in_schema(&mut self.generator, (text(&object["apiVersion"]), &identity.kind.kind));
             let mut walk =

@@ -18,6 +18,7 @@ use crate::api::names::is_label_value;
 use crate::api::ticket::{AgentKey, Ticket};
 use crate::api::time::Timestamp;
 use crate::member::tunnel::{Dock, PROTOCOL, Tunnel};
+use crate::member::{Api, Report};
 
 pub struct AgentTerms {
     pub key: AgentKey,
@@ -44,12 +45,21 @@ impl Server {
     fn dock_for(&self, ticket: &Ticket) -> Result<Dock, Refusal> {
         let view = self.hub.view();
         let starting = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "no revision is in force yet");
-        let undeclared = || refused(StatusCode::FORBIDDEN, &format!("Git declares no Cluster `{}`", ticket.cluster));
-        let (api, _) = view.snapshot.as_ref().ok_or(starting)?.members.get(&ticket.cluster).ok_or_else(undeclared)?;
+        let (members, name) = (&view.snapshot.as_ref().ok_or(starting)?.members, &ticket.cluster);
+        // This code has the agent stand down, or it would fight whatever manages the cluster next.
+        let unwanted =
+            || Refusal::new(StatusCode::GONE, format!("Git declares no Cluster `{name}` with `syncMode: Pull`"));
+        let (api, dock) = members.get(name).and_then(|(api, _)| Some((api, api.dock()?))).ok_or_else(unwanted)?;
         if let Some(flaw) = ticket.flaw(&api.access.fleet, &api.cluster, Timestamp::now()) {
             return Err(refused(StatusCode::FORBIDDEN, flaw));
         }
-        let dock = api.dock().ok_or_else(undeclared)?;
+        let is_there = |(api, report): &(Arc<Api>, Arc<Report>)| {
+            ticket.physical_id.as_ref().is_some_and(|id| [&api.cluster.spec.id, &report.live.physical_id].contains(&id))
+        };
+        // A Cluster that Git ties to this place cannot be crowded out of it.
+        if api.cluster.spec.id.is_empty() && members.iter().any(|(other, member)| other != name && is_there(member)) {
+            return Err(Refusal::conflict("the agent runs in a cluster that the fleet has under another name"));
+        }
         match dock.borrow().as_ref().is_some_and(|tunnel| Some(&tunnel.physical_id) != ticket.physical_id.as_ref()) {
             true => Err(Refusal::conflict(format!("an agent in another cluster is connected as `{}`", ticket.cluster))),
             false => Ok(dock.clone()),

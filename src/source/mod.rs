@@ -3,6 +3,7 @@
 mod base;
 mod credentials;
 mod git;
+mod pack;
 mod publish;
 mod remote;
 mod signature;

@@ -40,8 +40,10 @@ impl GitRepo {
         };
         // Nothing else would ever clear the old history out of the cache.
         if let Some(remote) = self.remote.as_ref().filter(|_| is_new_history) {
-            self.repository = remote.empty_cache()?;
-            self.branch_tip(branch)?;
+            let cleared = remote.empty_cache().map(|emptied| self.repository = emptied);
+            if let Err(error) = cleared.and_then(|()| self.branch_tip(branch)) {
+                tracing::warn!("status is published, but not cached: {error:#}");
+            }
         }
         Ok(Some(id))
     }
@@ -108,7 +110,7 @@ impl GitRepo {
         files: &[(&str, Option<CommitId>)],
     ) -> Result<(CommitId, bool), git2::Error> {
         let mut builder =
-            self.repository.treebuilder(base.and_then(|id| self.repository.find_tree(id).ok()).as_ref())?;
+            self.repository.treebuilder(base.map(|id| self.repository.find_tree(id)).transpose()?.as_ref())?;
         let (mut folders, mut entries) = (BTreeMap::<&str, Vec<_>>::new(), Vec::new());
         for (path, id) in files {
             match path.split_once('/') {
@@ -117,7 +119,10 @@ impl GitRepo {
             }
         }
         for (name, files) in folders {
-            let (id, is_empty) = self.write_tree(builder.get(name)?.map(|entry| entry.id()), &files)?;
+            let (id, is_empty) = self.write_tree(
+                builder.get(name)?.filter(|entry| entry.filemode() == 0o040000).map(|entry| entry.id()),
+                &files,
+            )?;
             entries.push((name, (!is_empty).then_some(id), 0o040000));
         }
         for (name, id, mode) in entries {

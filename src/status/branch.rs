@@ -13,6 +13,7 @@ use crate::api::map;
 use crate::api::problem::{Problem, printable, short_commit};
 use crate::api::progress::{Decision, Decisions};
 use crate::load::yaml;
+use crate::member::{Access, Gate};
 use crate::programs::write_private;
 use crate::source::{Address, CommitId, Edits, EntryKind, GitRepo, PushError, SourceOptions, Tree, origin_of};
 
@@ -41,10 +42,14 @@ pub struct Branch {
     pub decisions: Decisions,
     /// What the tip is known to hold.
     published: Option<Status>,
+    /// It could not be fetched, and this machine has no copy.
+    pub is_unread: bool,
+    gate: Gate,
 }
 
 impl Branch {
-    pub fn open(source: &SourceOptions, path: &str, branch: &str, fleet: &str) -> Result<Self> {
+    pub fn open(source: &SourceOptions, path: &str, branch: &str, access: &Access) -> Result<Self> {
+        let fleet = access.fleet.as_str();
         let git = match &source.address {
             Address::Folder(_) => None,
             address => {
@@ -64,6 +69,8 @@ impl Branch {
             tip_checked: false,
             decisions: Decisions::new(),
             published: None,
+            is_unread: false,
+            gate: access.gate.clone(),
         })
     }
 
@@ -76,7 +83,9 @@ impl Branch {
                     format!("status may be out of date: {error:#}"),
                     "",
                 ));
-                git.reference(&format!("refs/heads/{}", self.branch))
+                let cached = git.reference(&format!("refs/heads/{}", self.branch));
+                self.is_unread = cached.is_none() && !self.file.exists();
+                cached
             });
         }
         self.read_decisions();
@@ -233,6 +242,7 @@ impl Branch {
                     Some(git.store_blob(decisions::write(&self.decisions).as_bytes())?),
                 );
             }
+            ensure!(self.gate.is_open(), "this Flotilla is no longer the leader");
             let published = git.publish(&self.branch, self.tip, &edits, &message);
             (self.tip_checked, self.published) = (published.is_ok(), published.is_ok().then(|| status.clone()));
             match published {
@@ -252,12 +262,13 @@ impl Branch {
 fn edits(git: &GitRepo, earlier: Option<&Status>, status: &Status) -> Result<Edits> {
     let (mut edits, nothing) = (Edits { is_whole: earlier.is_none(), ..Edits::default() }, Status::default());
     let earlier = earlier.unwrap_or(&nothing);
-    let mut put = |path: String, text: Option<String>| -> Result<()> {
-        edits.files.insert(path, text.map(|text| git.store_blob(text.as_bytes())).transpose()?);
-        Ok(())
+    let mut texts = Vec::new();
+    let mut put = |path: String, text: Option<String>| match text {
+        Some(text) => texts.push((path, text)),
+        None => edits.files.extend([(path, None)]),
     };
-    put(SUMMARY_FILE.into(), Some(yaml::write(&status.summary)))?;
-    put("README.md".into(), Some(status.readme()?))?;
+    put(SUMMARY_FILE.into(), Some(yaml::write(&status.summary)));
+    put("README.md".into(), Some(status.readme()?));
     for name in earlier
         .clusters
         .keys()
@@ -268,11 +279,13 @@ fn edits(git: &GitRepo, earlier: Option<&Status>, status: &Status) -> Result<Edi
         put(
             format!("clusters/{name}.yaml"),
             status.clusters.get(name).map(|(cluster, observed)| yaml::write(&cluster_object(cluster, observed))),
-        )?;
+        );
     }
     for (key, binding) in map::changes(&earlier.bindings, &status.bindings) {
-        put(binding_path(key), binding.map(|binding| yaml::write(&binding_object(key, binding))))?;
+        put(binding_path(key), binding.map(|binding| yaml::write(&binding_object(key, binding))));
     }
+    let blobs = git.store_blobs(&texts.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>())?;
+    edits.files.extend(texts.into_iter().zip(blobs).map(|((path, _), blob)| (path, Some(blob))));
     Ok(edits)
 }
 

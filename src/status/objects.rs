@@ -138,14 +138,14 @@ impl Status {
     /// Adds one Cluster or binding that is not from a file.
     pub fn read_value(&mut self, name: &str, object: Value, problems: &mut Vec<Problem>) {
         let origin = yaml::Origin::at(Location::file(name));
-        let manifest = Manifest { object: Arc::new(object), digest: Digest::default(), origin, vault: Arc::default() };
+        let manifest = Manifest { object: object.into(), digest: Digest::default(), origin, vault: Arc::default() };
         let mut findings = Findings::default();
         self.read_object(&manifest, &mut findings);
         manifest.report(findings, problems);
     }
 
     fn read_object(&mut self, manifest: &Manifest, findings: &mut Findings) -> Option<()> {
-        let mut object = Value::clone(&manifest.object);
+        let mut object = manifest.object.parse();
         let members_status = object.get("status").filter(|status| status.get("aggregatedStatus").is_some()).cloned();
         drop_nulls(&mut object);
         match text(&manifest.object["kind"]) {

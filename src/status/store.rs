@@ -38,7 +38,7 @@ pub struct Store {
 impl Store {
     pub fn open(source: &SourceOptions, path: &str, options: &StoreOptions) -> Result<Self> {
         Ok(Self {
-            branch: Branch::open(source, path, &options.branch, &options.access.fleet)?,
+            branch: Branch::open(source, path, &options.branch, &options.access)?,
             uses_branch: options.form != Form::Crd,
             objects: (options.form != Form::Git).then(|| Objects::new(options)),
         })
@@ -68,6 +68,11 @@ impl Store {
             other => other.transpose()?.flatten(),
         };
         Ok(on_branch.into_iter().chain(in_objects).max_by_key(|status| status.changed_at))
+    }
+
+    /// Whether the last read found nothing only because the branch was out of reach.
+    pub fn is_unread(&self) -> bool {
+        self.branch.is_unread
     }
 
     /// Whether the deployed branch has moved since this status was written.

@@ -64,14 +64,14 @@ pub fn gather<'a>(
             fail("spec.chart.path", cause, "name the folder with Chart.yaml, from the root of --path");
             None
         });
-        let mut object = Value::clone(&release.object);
+        let mut object = release.object.parse();
         remove_key(&mut object, "/spec", "valuesFiles");
         map_at(&mut object, &["spec"]).values_mut().for_each(drop_nulls);
         map_at(&mut object, &["spec"]).retain(|_, field| !field.is_null());
         map_at(&mut object, &["spec"]).insert("values".into(), values);
         let digest = Digest::of(&(&object, folder.as_ref().map(|folder| folder.digest)));
         let manifest =
-            Manifest { object: Arc::new(object), digest, origin: release.origin.clone(), vault: Arc::new(vault) };
+            Manifest { object: object.into(), digest, origin: release.origin.clone(), vault: Arc::new(vault) };
         gathered.releases.push((manifest, folder));
     }
     gathered

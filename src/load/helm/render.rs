@@ -104,9 +104,9 @@ impl Job {
             ));
         }
         let vault = Arc::new(vault);
-        let manifest = |object| Manifest {
+        let manifest = |object: Value| Manifest {
             digest: Digest::of(&object),
-            object: Arc::new(object),
+            object: object.into(),
             origin: Default::default(),
             vault: vault.clone(),
         };

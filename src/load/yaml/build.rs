@@ -122,7 +122,10 @@ impl<'a> Builder<'a> {
         let mut list = Vec::new();
         loop {
             match self.next()? {
-                Event::SequenceEnd { .. } => return Ok(Value::Array(list)),
+                Event::SequenceEnd { .. } => {
+                    list.shrink_to_fit();
+                    return Ok(Value::Array(list));
+                }
                 event => list.push(self.node(event, level + 1)?),
             }
         }

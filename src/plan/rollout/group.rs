@@ -151,7 +151,7 @@ pub fn as_of<'a>(desired: &'a Desired, cluster: &'a Cluster) -> &'a Cluster {
 fn fingerprint(form: &Template, source: &Source, memo: &mut Memo) -> Digest {
     let basics = Basics::of(form, source);
     memo.fingerprints.get(&basics).unwrap_or_else(|| {
-        let mut object = Value::clone(&form.object);
+        let mut object = form.object.parse();
         let is_expanded = !variables::is_opted_in(&object) || Variables::of(source.cluster).expand(&mut object).is_ok();
         object.pointer_mut("/spec/replicas").into_iter().for_each(|count| *count = Value::Null);
         map_at(&mut object, &["metadata", "labels"]);

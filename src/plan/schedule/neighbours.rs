@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Reason, tier_of};
 use crate::api::identity::BindingKey;
-use crate::api::json::label;
+use crate::api::object::Head;
 use crate::plan::bind::Run;
 use crate::plan::claim::Entry;
 use crate::plan::fleet::Fleet;
@@ -26,7 +26,7 @@ fn groups(entry: &Entry) -> Vec<Group> {
     let groups =
         [(true, &stated.affinity), (false, &stated.anti_affinity)].into_iter().filter_map(|(together, group)| {
             let key = group.as_ref()?.group_by_label_key.clone();
-            let value = label(&entry.template.object, &key)?.into();
+            let value = entry.template.object.label(&key)?.into();
             Some(Group { together, namespace: entry.key.identity.namespace.to_string(), key, value })
         });
     groups.collect()

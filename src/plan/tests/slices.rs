@@ -49,6 +49,7 @@ fn an_edit_that_is_planned_alone_gives_what_planning_everything_gives() {
         bench.desired = Desired::assemble(&contents, &Default::default()).unwrap();
         for step in 0..12 {
             bench.plan();
+            assert!(step > 0 || bench.desired.templates.iter().all(|template| !template.object.is_parsed()));
             let (mut plan, (index, part)) =
                 (bench.plan(), (random.usize(..APPS), if step == 0 { 0 } else { random.usize(..6) }));
             choices[index][part] = (choices[index][part] + random.usize(1..3)) % 3;

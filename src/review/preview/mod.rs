@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::api::binding::{Health, ResourceRef};
 use crate::api::identity::Identity;
 use crate::api::json::{keep_values, remove_key};
-use crate::api::map::Map;
+use crate::api::map::{self, Map};
 use crate::api::problem::{Location, Problem, count};
 use crate::api::release::Hook;
 use crate::api::time::Timestamp;
@@ -115,7 +115,7 @@ pub fn as_applied(base: &Plan, mut observed: Observed) -> Observed {
     for (key, bound) in &base.bindings {
         observed.bindings.entry(key.clone()).or_insert_with(|| bound.binding.clone());
     }
-    let mut by_digest = BTreeMap::new();
+    let (mut by_digest, mut last) = (BTreeMap::new(), Map::new());
     for (name, cluster) in &base.clusters {
         let existing = || Copy { uid: "planned".into(), health: Health::Healthy, ..Copy::default() };
         // A template that does not render at the base still has the copies that its binding names.
@@ -133,6 +133,7 @@ pub fn as_applied(base: &Plan, mut observed: Observed) -> Observed {
             };
             copies.insert(identity.clone(), by_digest.entry(work.manifest.digest).or_insert_with(marked).clone());
         }
+        map::share_if_equal(&mut last, &mut copies);
         observed.live.insert(
             name.clone(),
             Arc::new(Live { answering: !cluster.observed.status.is_down(), listed: true, copies, ..Live::default() }),

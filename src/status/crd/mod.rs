@@ -6,6 +6,7 @@ mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::{StreamExt, stream};
@@ -31,6 +32,8 @@ const LABEL: &str = "flotilla.dev/status-of";
 /// For one publication. A first sync of thousands of templates must not flood the cluster.
 const EVENT_LIMIT: usize = 200;
 const RACE_ATTEMPTS: usize = 4;
+/// Someone may have deleted or edited them.
+const RELIST_AFTER: Duration = Duration::from_secs(300);
 
 /// What is remembered of a stored object.
 #[derive(Default)]
@@ -60,26 +63,29 @@ pub struct Objects {
     runtime: Handle,
     /// `None` until they have been listed.
     stored: Option<BTreeMap<(Kind, String), Stored>>,
+    listed_at: Instant,
     pub decisions: Decisions,
 }
 
 impl Objects {
     pub fn new(options: &StoreOptions) -> Self {
         let (api, namespace) = (Api::for_host("host", options.access.clone()), options.namespace.clone());
-        Self { api, namespace, runtime: Handle::current(), stored: None, decisions: Decisions::new() }
+        Self {
+            api,
+            namespace,
+            runtime: Handle::current(),
+            stored: None,
+            listed_at: Instant::now(),
+            decisions: Decisions::new(),
+        }
     }
 
     fn fleet(&self) -> &str {
         &self.api.access.fleet
     }
 
-    async fn namespace(&self) -> Result<String, ApiError> {
-        let own = self.api.default_namespace().await?;
-        Ok(self.namespace.clone().unwrap_or(own))
-    }
-
     async fn collection(&self, kind: Kind) -> Result<String, ApiError> {
-        Ok(collection_path(API_VERSION, &kind.plural(), &self.namespace().await?))
+        Ok(collection_path(API_VERSION, &kind.plural(), &self.api.namespace_or_own(self.namespace.as_ref()).await?))
     }
 
     pub fn read(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
@@ -116,7 +122,7 @@ impl Objects {
             }
         }
         let is_empty = stored.is_empty();
-        self.stored = Some(stored);
+        (self.stored, self.listed_at) = (Some(stored), Instant::now());
         self.refresh()?;
         status.summary.fleet = self.fleet().into();
         Ok((!is_empty).then_some(status))
@@ -151,7 +157,7 @@ impl Objects {
     }
 
     pub fn publish(&mut self, status: &Status) -> Result<()> {
-        if self.stored.is_none() {
+        if self.stored.is_none() || self.listed_at.elapsed() > RELIST_AFTER {
             self.read(&mut Vec::new())?;
         }
         let mut stored = self.stored.take().unwrap_or_default();
@@ -199,12 +205,15 @@ impl Objects {
                 Err(error) => failure = Some(error),
             }
         }
-        let mut sync = Record::of_sync(status);
-        sync.date_conditions(
-            stored.get(&(Kind::FleetSync, sync.name.clone())).map_or(&Value::Null, |known| &known.conditions),
-        );
-        for batch in [due, vec![(sync, None)]] {
-            let write = async |(record, made_from): (Record, _)| (self.write(&record).await, record, made_from);
+        for is_last in [false, true] {
+            let batch = if is_last {
+                vec![(self.last_word(status, failure.as_ref(), stored), None)]
+            } else {
+                std::mem::take(&mut due)
+            };
+            let is_whole = failure.is_none();
+            let write =
+                async |(record, made_from): (Record, _)| (self.write(&record, is_whole).await, record, made_from);
             let mut writes = stream::iter(batch).map(write).buffer_unordered(self.api.access.concurrency);
             while let Some((written, record, made_from)) = writes.next().await {
                 match written {
@@ -230,15 +239,39 @@ impl Objects {
         failure.map_or(Ok(()), Err)
     }
 
+    /// The FleetSync, which is not Ready unless every other object has been written.
+    fn last_word(
+        &self,
+        status: &Status,
+        failure: Option<&ApiError>,
+        stored: &BTreeMap<(Kind, String), Stored>,
+    ) -> Record {
+        let mut status = status.clone();
+        if let Some(error) = failure {
+            status.summary.synced = false;
+            status.summary.problems.push(Problem::error(
+                &Default::default(),
+                format!("a status object is not written: {error}"),
+                "",
+            ));
+        }
+        let mut sync = Record::of_sync(&status);
+        sync.date_conditions(
+            stored.get(&(Kind::FleetSync, sync.name.clone())).map_or(&Value::Null, |known| &known.conditions),
+        );
+        sync
+    }
+
     /// One write, once the object exists. Returns a reference to it.
-    async fn write(&self, Record { kind, name, spec, status }: &Record) -> Result<Value, ApiError> {
+    async fn write(&self, Record { kind, name, spec, status }: &Record, is_whole: bool) -> Result<Value, ApiError> {
         let path = format!("{}/{}", self.collection(*kind).await?, encode(name));
         let head = json!({"apiVersion": API_VERSION, "kind": format!("{kind:?}"), "metadata": {"name": name}});
         let (mut object, mut update) = (head.clone(), head);
         object["metadata"]["labels"] = json!({LABEL: self.fleet()});
         spec.iter().for_each(|spec| object["spec"] = spec.clone());
         update["status"] = status.clone();
-        if *kind == Kind::FleetSync {
+        // With no time, a complete status on the branch counts as the newer.
+        if *kind == Kind::FleetSync && is_whole {
             update["status"]["lastChangeTime"] = json!(time::now());
         }
         let update = Call::apply(&format!("{path}/status"), &update);

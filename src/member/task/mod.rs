@@ -1,6 +1,8 @@
 //! A member's event loop. It owns all of the member's state, and only the tasks that it starts wait for the network.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod report;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,26 +14,25 @@ use tokio::time::{Instant, sleep_until};
 use super::api::{Api, ApiError, encode};
 use super::apply::Effect;
 use super::discovery::{Discovery, Served};
-use super::object::{LiveObject, Objects, is_claim};
+use super::live::LiveObject;
+use super::object::{Objects, is_claim};
 use super::observer::{Observation, observe_for_ever};
 use super::queue::{Phase, Queue, intent};
 use super::records::{self, JobRecord, Records};
 use super::verdict::Verdict;
-use super::watch::{Change, follow};
+use super::watch::{Change, follow, follow_text};
 use super::{Background, Deed, DeedKind, Directions, Failure, Outcome, Report, backoff, probe};
-use crate::api::binding::Health;
 use crate::api::digest::Digest;
 use crate::api::identity::{GroupKind, Identity};
-use crate::api::json::{condition_holds, label, text};
-use crate::api::map::Map;
+use crate::api::json::{condition_holds, text};
 use crate::api::{marks, time};
 use crate::interpret::{Executor, has_finished};
 use crate::plan::readiness::{ProbeFailure, Probes};
-use crate::plan::{Copy, Live, Orders, Work};
+use crate::plan::{Orders, Work};
 
 /// When it is full, watches stop reading, so a flood of events cannot grow memory.
 const EVENT_QUEUE: usize = 512;
-/// A busy member reports this often. One that has just become idle reports at once.
+/// A busy member reports this often, and less often with a long queue. One that has just become idle reports at once.
 const REPORT_GAP: Duration = Duration::from_millis(200);
 /// No watch covers an object that is not ours.
 const SHARED_RECHECK: Duration = Duration::from_secs(60);
@@ -123,7 +124,9 @@ pub async fn run(
         let (now, is_idle) = (Instant::now(), task.is_idle());
         if now >= next_report || is_idle && !was_idle {
             report(task.report());
-            next_report = now + if is_idle { REPORT_GAP / 4 } else { REPORT_GAP }.max(now.elapsed() * 20);
+            next_report = now
+                + if is_idle { REPORT_GAP / 4 } else { REPORT_GAP * (1 + task.queue.depth() / 100).min(10) as u32 }
+                    .max(now.elapsed() * 20);
         } else {
             wake = Some(wake.map_or(next_report, |wake| wake.min(next_report)));
         }
@@ -345,7 +348,7 @@ impl Task {
     }
 
     fn finished(&mut self, identity: &Identity, phase: Phase, asked: Digest, effect: Effect) {
-        let (orders, fleet, cluster) = (self.directions.orders.clone(), &self.api.access.fleet, &self.api.cluster.name);
+        let (orders, cluster) = (self.directions.orders.clone(), &self.api.cluster.name);
         self.queue.end(identity);
         self.queue.touch(&orders, identity);
         match (effect.wrote, phase, &effect.outcome) {
@@ -365,10 +368,7 @@ impl Task {
             }
             _ => {}
         }
-        let live = effect
-            .object
-            .filter(|object| label(object, marks::FLEET) == Some(fleet))
-            .map(|object| LiveObject::new(&object, fleet));
+        let live = effect.object.filter(|live| live.has_our_label);
         let baseline = live.as_ref().filter(|live| live.copy.digest == Some(asked)).and_then(|live| live.fields);
         // The watch may have delivered this version and its deletion already.
         if let Some(live) =
@@ -450,12 +450,8 @@ impl Task {
         let url = format!("{}?labelSelector={}&", served.collection(""), encode(&format!("{}={fleet}", marks::FLEET)));
         let (typed_as, tagged_as) =
             ((kind.clone(), served.api_version.clone()), (kind.clone(), served.api_version.clone()));
-        // A list's items do not say what they are.
-        let trim = move |mut object: Value| {
-            (object["kind"], object["apiVersion"]) = ((*typed_as.0.kind).into(), typed_as.1.as_str().into());
-            LiveObject::new(&object, &fleet)
-        };
-        let task = follow(api, url, trim, self.events.clone(), move |change| {
+        let read = move |text: &str| LiveObject::read(text, &typed_as.0, &typed_as.1, &fleet);
+        let task = follow_text("application/json", api, url, read, self.events.clone(), move |change| {
             Event::Objects(tagged_as.0.clone(), tagged_as.1.clone(), change)
         });
         self.watches
@@ -509,81 +505,5 @@ impl Task {
             && !self.writing_inventory
             && self.objects.is_read()
             && self.observed_census == self.directions.census
-    }
-
-    /// The live objects, and the Jobs that only the inventory remembers.
-    fn copies(&self) -> Map<Identity, Arc<Copy>> {
-        let mut copies = self.objects.copies.clone();
-        for (identity, job) in self.records.wanted.jobs() {
-            let work = self.directions.orders.works.get(&identity).map(|work| &work.manifest);
-            let digest =
-                work.filter(|work| work.run_digest.is_some_and(|run| run.short() == job.run)).map(|work| work.digest);
-            let health = if job.failed { Health::Unhealthy } else { Health::Healthy };
-            copies.entry(identity).or_insert_with(|| {
-                Copy { digest, stamp: job.stamp.clone(), health, status: job.status.clone(), ..Copy::default() }.into()
-            });
-        }
-        copies
-    }
-
-    fn report(&self) -> Report {
-        let failed = self.watches.iter().filter_map(|(kind, watch)| {
-            if let WatchState::Failed(failure) = &watch.state { Some((kind, failure)) } else { None }
-        });
-        let mut unknown_kinds: BTreeSet<_> = failed.clone().map(|(kind, _)| kind.clone()).collect();
-        unknown_kinds.extend(
-            self.records
-                .wanted
-                .kinds()
-                .map(|(kind, _)| kind)
-                .filter(|kind| self.discovery.as_ref().is_some_and(|d| d.is_unknown(kind))),
-        );
-        let unreadable = self
-            .records
-            .health
-            .clone()
-            .and_then(Result::err)
-            .map(|cause| Failure::passing(cause, "nothing is written until it can be read"));
-        let troubles =
-            failed.map(|(_, failure)| failure).chain(self.inventory_failure.as_ref().map(|(failure, _)| failure));
-        let troubles = troubles
-            .chain(self.discovery_failure.as_ref().filter(|_| self.discovery.is_none()))
-            .cloned()
-            .chain(unreadable);
-        let observation = self.observation.as_ref().and_then(|observation| observation.as_ref().ok());
-        Report {
-            generation: self.directions.generation,
-            idle: self.is_idle(),
-            queued: self.queue.depth(),
-            observed: self.is_listed() && self.observation.is_some(),
-            probes: self.probes.clone(),
-            version: self.discovery.as_ref().map(|found| found.version.clone()).unwrap_or_default(),
-            apis: self.discovery.as_ref().map(|found| found.apis.clone()),
-            capacity: observation.map(|observation| observation.capacity.clone()),
-            paused: self.records.paused.clone(),
-            live: Arc::new(Live {
-                answering: self.is_answering(),
-                listed: self.is_listed(),
-                physical_id: self.discovery.as_ref().map(|found| found.physical_id.clone()).unwrap_or_default(),
-                source: self.records.stored_source(),
-                braked_total: self.records.wanted.braked_total,
-                notes: self.records.stored_notes(),
-                has_notes: self.records.is_known(),
-                since: self.probes.as_ref().map(|probes| probes.since).unwrap_or_default(),
-                copies: self.copies(),
-                unknown_kinds,
-                unschedulable: observation.map(|observation| observation.unschedulable.clone()).unwrap_or_default(),
-            }),
-            outcomes: self.queue.outcomes.clone(),
-            troubles: troubles.collect(),
-            capacity_trouble: self
-                .observation
-                .as_ref()
-                .and_then(|o| o.as_ref().err())
-                .filter(|e| e.code == 403)
-                .map(ToString::to_string),
-            applied: self.applied,
-            removed: self.removed,
-        }
     }
 }
