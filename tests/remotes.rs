@@ -118,6 +118,7 @@ fn force_pushes_a_missing_branch_an_outage_and_a_damaged_cache_are_survived() {
 #[test]
 fn a_start_with_no_state_during_an_outage_waits_for_the_stored_status() {
     let (world, _server, is_down) = https_world();
+    world.deploy(&[config_map("settings", "one")], ON_MEMBER1);
     world.sync(&[]).exits(0);
     world.write_text("broken.yaml", "kind: [");
     world.push("Break");
