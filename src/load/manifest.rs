@@ -147,6 +147,9 @@ fn check(object: &Value) -> Findings {
     if object.get("namespace").is_some() && metadata.get("namespace").is_none() {
         findings.error("namespace", "not a top-level field", "indent it under `metadata`");
     }
+    if has_reserved_key(object) {
+        findings.error("", format!("a key starts with `{RESERVED_KEY}`, which Flotilla cannot carry"), "rename it");
+    }
     if let Some(pointer) = find_ciphertext(object) {
         let hint = "keep the file as sops wrote it; a chart takes encrypted values through `valuesFiles`";
         findings.error(
@@ -156,6 +159,14 @@ fn check(object: &Value) -> Findings {
         );
     }
     findings
+}
+
+/// The JSON parser gives such keys a meaning of its own.
+const RESERVED_KEY: &str = "$serde_json::private::";
+
+fn has_reserved_key(value: &Value) -> bool {
+    items(value).iter().any(has_reserved_key)
+        || entries(value).any(|(key, inner)| key.starts_with(RESERVED_KEY) || has_reserved_key(inner))
 }
 
 /// A Secret may hold it in base64, or within a whole file.

@@ -79,6 +79,14 @@ fn a_missing_path_is_not_an_empty_one() {
 }
 
 #[test]
+fn what_is_kept_as_text_reads_back_the_same_or_is_refused() {
+    let with = |spec: &str| format!("apiVersion: example.com/v1\nkind: Widget\nmetadata: {{name: a}}\nspec: {spec}\n");
+    let desired = load(&[("a.yaml", &with("[1.1e-30, 0.9259338926496359]"))]).unwrap();
+    assert_eq!(desired.templates[0].object["spec"], serde_json::json!([1.1e-30, 0.9259338926496359]));
+    assert!(refusal(&[("a.yaml", &with("[{'$serde_json::private::RawValue': 1}]"))]).contains("cannot carry"));
+}
+
+#[test]
 fn only_changed_files_are_parsed_again() {
     let mut loader = Loader::default();
     let before = loader.read(&MemoryTree::of(&[("a.yaml", &config_map("a")), ("b.yaml", &config_map("b"))]), "");

@@ -24,6 +24,7 @@ const ATTEMPTS: usize = 8;
 /// which makes an apply create-only without a read first.
 const NO_SUCH_VERSION: &str = "1";
 pub const IMMUTABLE: &str = "an immutable field changed";
+pub const UNREADABLE: &str = "the live object is nested too deeply to be read";
 pub const PAUSED: &str = "paused by flotilla.dev/paused on the live object";
 
 /// How a request ended, with the object if the server returned one.
@@ -193,6 +194,7 @@ impl Apply {
     async fn update(&self, path: &str, mut live: Value) -> Result<Effect, Setback> {
         let (manifest, owner) = (&self.work.manifest, fields::owner(&live, &self.api.access.fleet));
         match &owner {
+            _ if live["metadata"].is_null() => return Err(Failure::lasting(UNREADABLE, "delete it by hand").into()),
             _ if is_terminating(&live) => {
                 return Err(Failure::passing(
                     "the live object is being deleted",

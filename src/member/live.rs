@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -69,6 +69,17 @@ fn mark<'a>(marks: &'a Marks, key: &'a str) -> Option<&'a str> {
     marks.as_ref()?.iter().find(|(known, _)| known.0 == key)?.1.as_ref().map(|value| &*value.0)
 }
 
+/// The same whatever the order of its keys. Many objects have one text, so each is parsed once.
+fn digest_of_set(text: &str) -> Digest {
+    static KNOWN: Mutex<BTreeMap<Digest, Digest>> = Mutex::new(BTreeMap::new());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if known.len() >= 4096 {
+        known.clear();
+    }
+    let raw = Digest::of_bytes(text);
+    *known.entry(raw).or_insert_with(|| serde_json::from_str::<Value>(text).map_or(raw, |set| Digest::of(&set)))
+}
+
 impl LiveObject {
     pub fn read(text: &str, kind: &GroupKind, api_version: &str, fleet: &str) -> Result<Self, ApiError> {
         let Head { metadata } = parse(text.as_bytes())?;
@@ -102,7 +113,7 @@ impl LiveObject {
                 name: (*metadata.name.0).into(),
             },
             version: metadata.resource_version.0.parse().unwrap_or(0),
-            fields: ours.map(|entry| Digest::of_bytes(entry.fields_v1.map_or("", RawValue::get))),
+            fields: ours.map(|entry| digest_of_set(entry.fields_v1.map_or("", RawValue::get))),
             has_our_label: mark(labels, marks::FLEET) == Some(fleet),
             copy: Arc::new(copy),
             api_version: shared(api_version),
@@ -158,6 +169,18 @@ impl LiveObject {
 mod tests {
     use super::*;
     use serde_json::json;
+
+    #[test]
+    fn the_order_of_a_managers_fields_does_not_matter() {
+        let digest = |set: &str| {
+            let text = format!(
+                r#"{{"metadata":{{"managedFields":[{{"manager":"flotilla","operation":"Apply","fieldsV1":{set}}}]}}}}"#
+            );
+            LiveObject::read(&text, &GroupKind::new("v1", "Service"), "v1", "f").unwrap().fields.unwrap()
+        };
+        assert_eq!(digest(r#"{"k:80":{},"k:443":{}}"#), digest(r#"{"k:443":{}, "k:80":{}}"#));
+        assert_ne!(digest(r#"{"k:80":{},"k:443":{}}"#), digest(r#"{"k:80":{}}"#));
+    }
 
     #[test]
     fn an_object_is_given_back_whole_and_is_ours_only_with_label_and_entry() {

@@ -66,16 +66,14 @@ impl Objects {
         }
     }
 
-    pub fn replace_kind(&mut self, kind: &GroupKind, listed: Vec<LiveObject>, as_of: u64) {
+    pub fn replace_kind(&mut self, kind: &GroupKind, listed: Vec<LiveObject>) {
         let present: std::collections::HashSet<_> = listed.iter().map(|object| object.identity.clone()).collect();
         for (identity, _) in self.all.extract_if(|identity, _| identity.kind == *kind && !present.contains(identity)) {
             self.copies.remove(&identity);
         }
         for object in listed {
             // A list is the truth even if versions went back, as after a restore from backup.
-            if let Some(old) =
-                self.all.get_mut(&object.identity).filter(|old| old.version > as_of || old.copy.uid != object.copy.uid)
-            {
+            if let Some(old) = self.all.get_mut(&object.identity) {
                 old.version = 0;
             }
             self.put(object);

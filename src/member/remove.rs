@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Call};
-use super::apply::{Effect, PAUSED, conditional};
+use super::apply::{Effect, PAUSED, UNREADABLE, conditional};
 use super::fields::{Owner, owner};
 use super::object::{is_paused, is_terminating};
 use super::{Failure, Outcome};
@@ -49,6 +49,9 @@ pub async fn run(api: Arc<Api>, path: String, removal: Removal, live: Value) -> 
 
 async fn attempt(api: &Api, path: &str, removal: &Removal, mut live: Value) -> Result<Effect, ApiError> {
     let done = |wrote| Effect { outcome: Outcome::Done(String::new()), object: None, wrote, is_new: false };
+    if live["metadata"].is_null() {
+        return Err(ApiError::unanswered(UNREADABLE));
+    }
     for _ in 0..ATTEMPTS {
         if live["metadata"]["uid"] != removal.uid
             || owner(&live, &api.access.fleet) != Owner::Us

@@ -92,6 +92,7 @@ pub struct Reconciler {
     source_trouble: Option<Problem>,
     /// Planning takes at most about a third of a core.
     next_round: Instant,
+    was_informed: bool,
     _discovery: Option<Background>,
 }
 
@@ -140,6 +141,7 @@ impl Reconciler {
                 refusal,
                 source_trouble,
                 next_round,
+                was_informed: false,
                 _discovery: discovery,
             },
             revisions,
@@ -219,6 +221,7 @@ impl Reconciler {
         let fleet = self.fleet.as_mut()?;
         fleet.set_decisions(self.publisher.decisions.borrow_and_update().clone());
         let mut round = fleet.round();
+        self.was_informed |= round.is_informed;
         let summary = &mut round.status.summary;
         summary.synced &= problems.is_empty();
         round.has_source_trouble = !problems.is_empty();
@@ -241,7 +244,7 @@ impl Reconciler {
         }
         // Each member's first reports would have the whole fleet planned, so they are collected for a moment.
         let collecting = async {
-            while self.fleet.as_ref().is_some_and(Fleet::is_starting) {
+            while !self.was_informed && self.fleet.as_ref().is_some_and(Fleet::is_starting) {
                 self.reported.notified().await;
             }
         };

@@ -301,7 +301,7 @@ impl Task {
             _ if watch.served.api_version != api_version => {}
             Change::Listed(all, version) => {
                 (watch.state, watch.version) = (WatchState::Current, version);
-                self.objects.replace_kind(kind, all, version);
+                self.objects.replace_kind(kind, all);
                 self.hurry_where(|identity| identity.kind == *kind);
             }
             Change::Put(live) => {
@@ -431,7 +431,7 @@ impl Task {
                 Some(served)
                     if self.watches.get(&kind).is_some_and(|watch| watch.served.api_version == served.api_version) => {}
                 Some(served) => self.watch_kind(kind, served.clone()),
-                None if self.watches.remove(&kind).is_some() => self.objects.replace_kind(&kind, Vec::new(), 0),
+                None if self.watches.remove(&kind).is_some() => self.objects.replace_kind(&kind, Vec::new()),
                 None => {}
             }
         }
