@@ -273,6 +273,7 @@ fn nothing_paused_or_suspended_is_written_or_deleted() {
     let daemon = world.run(&[]);
     eventually("it is deployed", || world.status()["synced"] == true);
     world.flotilla(&["pause", "-C", "member1", "--reason", "incident", "--repo", "/nonexistent"]).exits(0);
+    world.flotilla(&["pause", "-C", "member1", "--reason", "drill"]).exits(0);
     ["edited", "removed"].into_iter().for_each(|name| {
         world.members[1].edit(&config_map(name, ""), "metadata: {annotations: {flotilla.dev/paused: 'true'}}")
     });
@@ -283,7 +284,14 @@ fn nothing_paused_or_suspended_is_written_or_deleted() {
     });
     drop(daemon);
     world.assert_no_writes_during(|| {
-        drop(world.sync(&[]).exits(1).says("incident").says("paused by flotilla.dev/paused"))
+        drop(
+            world
+                .sync(&[])
+                .exits(1)
+                .says("drill; before that, ")
+                .says("incident")
+                .says("paused by flotilla.dev/paused"),
+        )
     });
     assert!([0, 1].into_iter().all(|member| value(member, "edited") == "one" && value(member, "removed") == "one"));
     assert!(world.flotilla(&["status"]).stdout.lines().next().unwrap().ends_with("PAUSED"));
@@ -322,4 +330,24 @@ fn a_misspelt_field_is_refused_by_the_member_and_never_dropped() {
         .into_iter()
         .fold(world.sync(&[]).exits(1), |run, field| run.says(field));
     assert!(objects.iter().all(|object| !world.members[0].has(object)));
+}
+
+#[test]
+fn a_live_object_that_is_too_deep_to_read_holds_only_itself() {
+    let (world, group) = (World::alone(), "deep.example.com");
+    let objects = |size: u32| {
+        let widget = |name| object(&format!("{group}/v1"), "Widget", name, &format!("spec: {{size: {size}}}"));
+        [loose_crd(&format!("{group}/v1"), "Widget"), widget("deep"), widget("plain")]
+    };
+    deploy_and_sync(&world, &objects(1)).exits(0);
+    let (member, abyss) = (&world.members[0], (0..200).fold(json!(1), |inner, _| json!([inner])));
+    let path = format!("/apis/{group}/v1/namespaces/{}/widgets/deep", world.name);
+    assert_eq!(
+        member
+            .call(reqwest::Method::PATCH, &path, "application/merge-patch+json", &json!({"spec": {"abyss": abyss}}))
+            .0,
+        200
+    );
+    deploy_and_sync(&world, &objects(2)).exits(1).says("nested too deeply");
+    assert_eq!(member.get(&objects(2)[2])["spec"]["size"], 2);
 }

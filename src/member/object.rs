@@ -135,3 +135,25 @@ impl Objects {
 pub fn is_claim(kind: &GroupKind) -> bool {
     kind.pair() == ("", "PersistentVolumeClaim")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_event_is_dropped_but_a_list_always_wins() {
+        let kind = GroupKind::new("v1", "ConfigMap");
+        let at = |version: u64| {
+            let text = format!(r#"{{"metadata":{{"name":"a","namespace":"b","resourceVersion":"{version}"}}}}"#);
+            LiveObject::read(&text, &kind, "v1", "f").unwrap()
+        };
+        let (mut objects, identity) = (Objects::default(), at(0).identity);
+        [9, 5].into_iter().for_each(|version| objects.put(at(version)));
+        objects.remove(&identity, 8);
+        assert_eq!(objects.get(&identity).unwrap().version, 9);
+        objects.replace_kind(&kind, vec![at(3)]);
+        assert_eq!(objects.get(&identity).unwrap().version, 3);
+        objects.replace_kind(&kind, Vec::new());
+        assert!(objects.get(&identity).is_none());
+    }
+}

@@ -1,10 +1,12 @@
 //! What Flotilla keeps on each member, in ConfigMaps of `kube-system`: its inventory, and the emergency stop.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::api::{Api, ApiError, Call, encode};
 use super::watch::{Change, version_of};
@@ -12,8 +14,13 @@ use crate::api::identity::{GroupKind, Identity};
 use crate::api::json::text;
 use crate::api::marks::{FIELD_MANAGER, RECORD_PREFIX, Stamp};
 use crate::api::notes::Notes;
+use crate::api::problem::clipped;
 
 const FORMAT: u32 = 1;
+/// Of the earlier notes of a pause.
+const NOTE_LIMIT: usize = 1500;
+/// The emergency stop matters more than its earlier note.
+const NOTE_DEADLINE: Duration = Duration::from_secs(2);
 const COLLECTION: &str = "/api/v1/namespaces/kube-system/configmaps";
 const LABEL: &str = "flotilla.dev/record-of";
 
@@ -220,12 +227,18 @@ pub async fn write(api: &Api, call: Call) -> Result<Value, ApiError> {
     }
 }
 
-/// Sets the emergency stop with a note, or lifts it.
+/// Sets the emergency stop, or lifts it. A note is added to the one that is there, whose reason may still hold.
 pub async fn set_pause(api: &Api, note: Option<&str>) -> Result<(), ApiError> {
     let fleet = &api.access.fleet;
     let path = format!("{COLLECTION}/{}", name("pause", fleet));
     let call = match note {
-        Some(note) => Call::apply(&path, &config_map("pause", fleet, json!({"note": note}))),
+        Some(note) => {
+            let earlier = timeout(NOTE_DEADLINE, api.find(&path)).await.ok().and_then(Result::ok).flatten();
+            let earlier = earlier.as_ref().and_then(|record| record["data"]["note"].as_str());
+            let earlier =
+                earlier.map(|note| format!("; before that, {}", clipped(note, NOTE_LIMIT))).unwrap_or_default();
+            Call::apply(&path, &config_map("pause", fleet, json!({"note": format!("{note}{earlier}")})))
+        }
         None => Call::with_body(Method::DELETE, path, &json!({})),
     };
     match api.json(call).await {
