@@ -94,3 +94,29 @@ fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_nev
     last.daemon.site().reaches(&commit, "Synced and healthy");
     assert!(!writers.lock().unwrap().contains(&4), "a takeover at rest writes nothing");
 }
+
+#[test]
+fn a_takeover_keeps_a_pull_members_share_and_the_status_objects() {
+    let (mut world, writers) = (crate::status_objects::hosted(), Writers::default());
+    world.pull_member3();
+    let web = |image| deployment("web", 4, image);
+    let commit = world.deploy(&[web("v1")], EVENLY);
+    let leader = replica(&world, 0, &writers);
+    leader.daemon.waits_to_say("leading");
+    let standby = replica(&world, 1, &writers);
+    standby.daemon.waits_to_say("standing by");
+    let _agent = world.start_agent(&standby.daemon.site().url);
+    let is_published = |commit: &str| world.status()["commit"] == commit && world.status()["healthy"] == true;
+    eventually("the first leader has published", || is_published(&commit));
+    let shares = world.replicas(&web(""));
+    assert!(shares.iter().all(Option::is_some), "{shares:?}");
+    world.assert_no_writes_during(|| {
+        leader.daemon.signal(libc::SIGKILL);
+        standby.daemon.waits_to_say("leading");
+        standby.daemon.site().reaches(&commit, "Synced and healthy");
+    });
+    let commit = world.deploy(&[web("v2")], EVENLY);
+    eventually("the second leader has published", || is_published(&commit));
+    assert_eq!((world.replicas(&web("")), image_of(&world.members[2].get(&web("")))), (shares, &json!("v2")));
+    assert!(writers.lock().unwrap().is_sorted(), "{writers:?}");
+}

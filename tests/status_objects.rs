@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Alone, since another test's pods would change the members' capacity, and so their objects.
-fn hosted() -> World {
+pub fn hosted() -> World {
     let mut world = World::alone();
     world.prepared_member();
     for (name, value) in [("STATUS", "crd"), ("HOST_CONTEXT", "member1"), ("HOST_NAMESPACE", &world.name.clone())] {
@@ -55,6 +55,14 @@ fn status_is_in_objects_that_kubectl_can_wait_for_and_only_changes_are_written()
         ["Scheduled", "Applied", "Evicted", "Synced"]
             .iter()
             .all(|reason| reasons.split(' ').any(|found| found == *reason))
+    });
+    kubectl(&world, "delete fleetsync,memberclusters,templatebindings --all --wait=false");
+    eventually("they return with no change", || kubectl(&world, "get fsync,mcl,tb -o name").lines().count() >= 5);
+    kubectl(&world, &format!("wait --for=create fleetsync/{} --timeout=90s", world.name));
+    kubectl(&world, "wait --for=condition=Ready fleetsync --all --timeout=90s");
+    kubectl(&world, "label memberclusters --all flotilla.dev/status-of-");
+    eventually("they get their label back", || {
+        kubectl(&world, "get mcl -l flotilla.dev/status-of -o name").lines().count() == MEMBERS.len()
     });
     assert_eq!(daemon.stop(libc::SIGTERM), Some(0));
     world.lose_state_folder();

@@ -118,6 +118,7 @@ async fn host(folder: &Path, common: &Common) -> Result<()> {
             branch: DEFAULT_BRANCH.into(),
             namespace: None,
             access: access.clone(),
+            relist_after: Duration::MAX,
         },
         takes_agents: true,
         search: Some(Search::new(access.clone(), search::DEFAULT_MEMORY)),

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
@@ -162,6 +163,7 @@ impl Common {
             branch: self.status_branch.clone(),
             namespace: self.host_namespace.clone(),
             access,
+            relist_after: Duration::MAX,
         }
     }
 

@@ -14,6 +14,9 @@ use crate::reconciler::{self, Election, Hub};
 use crate::search::Search;
 use crate::server::{self, Listener};
 
+/// The status objects are listed again after this many intervals.
+const RELIST_INTERVALS: u32 = 10;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// How often to fetch. A source on this machine is also watched
@@ -87,6 +90,7 @@ impl ElectionFlags {
 pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
     let mut settings = args.deploy.settings(common)?;
     Arc::make_mut(&mut settings.access).observe_only = args.observe_only;
+    settings.status.relist_after = args.interval.0 * RELIST_INTERVALS;
     settings.forge = args.forge.forge.map(|_| args.forge.connect(&settings.source.address)).transpose()?;
     settings.notify = args.serving.notify();
     settings.search = Some(Search::new(settings.access.clone(), args.serving.search_memory));

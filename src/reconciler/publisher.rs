@@ -72,11 +72,14 @@ async fn publish_until_closed(
 ) {
     let (mut retry, mut last_error) = (FIRST_RETRY, None);
     loop {
+        // With nothing to publish, the wait would end at once, again and again.
+        let due_in = store.due_in().filter(|_| newest.borrow().is_some() && gate.is_open());
         let is_refresh = tokio::select! {
             biased;
             Ok(()) = newest.changed() => false,
             _ = closing.wait_for(|closing| *closing) => return,
             () = refresh.notified() => true,
+            () = tokio::time::sleep(due_in.unwrap_or_default()), if due_in.is_some() => false,
         };
         let is_last = *closing.borrow();
         let Some(status) = newest.borrow_and_update().clone().filter(|_| gate.is_open()) else { continue };

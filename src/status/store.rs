@@ -1,6 +1,7 @@
 //! The status store, in either or both of its forms. Every call blocks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -26,6 +27,8 @@ pub struct StoreOptions {
     /// For the objects. With none, the namespace that Flotilla runs in.
     pub namespace: Option<String>,
     pub access: Arc<Access>,
+    /// How often the objects are listed again, since someone may have deleted or edited them.
+    pub relist_after: Duration,
 }
 
 pub struct Store {
@@ -89,6 +92,11 @@ impl Store {
             list.sort_by_key(|decision| decision.at);
         }
         all
+    }
+
+    /// How long until the status is to be published again, though it has not changed.
+    pub fn due_in(&self) -> Option<Duration> {
+        self.objects.as_ref().map(Objects::relist_in)
     }
 
     /// Fetches what others have decided.

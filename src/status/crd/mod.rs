@@ -32,8 +32,6 @@ const LABEL: &str = "flotilla.dev/status-of";
 /// For one publication. A first sync of thousands of templates must not flood the cluster.
 const EVENT_LIMIT: usize = 200;
 const RACE_ATTEMPTS: usize = 4;
-/// Someone may have deleted or edited them.
-const RELIST_AFTER: Duration = Duration::from_secs(300);
 
 /// What is remembered of a stored object.
 #[derive(Default)]
@@ -64,6 +62,7 @@ pub struct Objects {
     /// `None` until they have been listed.
     stored: Option<BTreeMap<(Kind, String), Stored>>,
     listed_at: Instant,
+    relist_after: Duration,
     pub decisions: Decisions,
 }
 
@@ -76,6 +75,7 @@ impl Objects {
             runtime: Handle::current(),
             stored: None,
             listed_at: Instant::now(),
+            relist_after: options.relist_after,
             decisions: Decisions::new(),
         }
     }
@@ -156,8 +156,12 @@ impl Objects {
         bail!("another writer keeps changing the FleetSync")
     }
 
+    pub fn relist_in(&self) -> Duration {
+        self.relist_after.saturating_sub(self.listed_at.elapsed())
+    }
+
     pub fn publish(&mut self, status: &Status) -> Result<()> {
-        if self.stored.is_none() || self.listed_at.elapsed() > RELIST_AFTER {
+        if self.stored.is_none() || self.relist_in().is_zero() {
             self.read(&mut Vec::new())?;
         }
         let mut stored = self.stored.take().unwrap_or_default();
@@ -279,6 +283,10 @@ impl Objects {
             Err(ApiError { code: 404, .. }) => {
                 self.api.json(Call::apply(&path, &object)).await?;
                 self.api.json(update).await?
+            }
+            // Without its label it would not be listed, and so be written again and again.
+            Ok(stored) if stored["metadata"]["labels"][LABEL] != self.fleet() => {
+                self.api.json(Call::apply(&path, &object)).await?
             }
             other => other?,
         };
