@@ -1,7 +1,11 @@
 //! The search cache, and its copy in a real OpenSearch.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use reqwest::Method;
 
+use crate::support::http::Server;
 use crate::support::opensearch::OpenSearch;
 use crate::support::*;
 
@@ -94,13 +98,38 @@ fn the_cache_follows_members_answers_alone_and_marks_a_lost_one() {
     world.flotilla(&["search", "web"]).exits(1).says("add a ResourceRegistry");
 }
 
+/// Adds TLS and a login, which this build of OpenSearch lacks. While `sabotage` is set, the next bulk finds its index deleted.
+fn gateway(url: String, index: String, sabotage: Arc<AtomicBool>) -> Server {
+    Server::tls(move |request| {
+        if request.header("authorization") != format!("Basic {}", http::base64("indexer:open sesame")) {
+            return Some((401, String::new(), Vec::new()));
+        }
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let forward = client.request(request.method.parse().unwrap(), format!("{url}{}", request.path));
+        RUNTIME.block_on(async {
+            if request.path.contains("/_bulk") && sabotage.swap(false, Ordering::SeqCst) {
+                client.delete(format!("{url}/{index}")).send().await.unwrap();
+            }
+            let Ok(answer) = forward.header("content-type", "application/json").body(request.body).send().await else {
+                return Some((502, String::new(), Vec::new()));
+            };
+            Some((answer.status().as_u16(), String::new(), answer.bytes().await.unwrap_or_default().into()))
+        })
+    })
+}
+
 #[test]
 #[ignore = "heavy: needs OpenSearch; run with --ignored"]
 fn opensearch_follows_the_cache_and_catches_up_after_either_was_down() {
-    let (world, mut search) = (World::new(), OpenSearch::start());
-    let (index, url) = (format!("flotilla-{}", world.name), search.site.url.clone());
-    let backend =
-        format!("targetCluster: {{clusterNames: [member1]}}, backendStore: {{openSearch: {{addresses: ['{url}']}}}}");
+    let (mut world, mut search) = (World::new(), OpenSearch::start());
+    let (index, sabotage) = (format!("flotilla-{}", world.name), Arc::new(AtomicBool::new(false)));
+    let gateway = gateway(search.site.url.clone(), index.clone(), sabotage.clone());
+    world.repo.trust(&gateway.certificate);
+    let (url, login) =
+        (gateway.url(), object("v1", "Secret", "indexer", "stringData: {username: indexer, password: wrong}"));
+    world.prepared_member().create("admin", &login);
+    let store = format!("addresses: ['{url}'], secretRef: {{namespace: {}, name: indexer}}", world.name);
+    let backend = format!("targetCluster: {{clusterNames: [member1]}}, backendStore: {{openSearch: {{{store}}}}}");
     world.write("search.json", &[registry(&world, &["ConfigMap", "Secret"], &backend)]);
     let secret = object("v1", "Secret", "login", "stringData: {password: hunter2}");
     let deploy = |names: &[&str], value: &str| {
@@ -117,10 +146,13 @@ fn opensearch_follows_the_cache_and_catches_up_after_either_was_down() {
     };
     deploy(&["a", "b", "c"], "apple");
     world.run(&["--listen=127.0.0.1:0"]).waits_to_say("needs --allow-endpoint");
-    let flags = ["--listen=127.0.0.1:0", "--allow-endpoint", &url];
+    let flags =
+        ["--listen=127.0.0.1:0", "--allow-endpoint", &url, "--host-context=member1", "--secret-namespace", &world.name];
     let daemon = world.run(&flags);
+    daemon.waits_to_say("HTTP 401");
+    world.members[0].edit(&login, "stringData: {password: open sesame}");
     comes_to(&search, "text:apple", &["a", "b", "c"]);
-    comes_to(&search, "kind:Secret", &["login"]);
+    comes_to(&search, "kind:Secret", &["indexer", "login"]);
     assert!(!json!(search.documents(&index, "*")).to_string().contains(&http::base64("hunter2")));
     deploy(&["a", "b"], "apple");
     comes_to(&search, "text:apple", &["a", "b"]);
@@ -136,6 +168,14 @@ fn opensearch_follows_the_cache_and_catches_up_after_either_was_down() {
     assert_eq!(search.site.send(Method::DELETE, &format!("/{index}"), "").code, 200);
     deploy(&["b", "d", "e"], "pear");
     comes_to(&search, "text:pear", &["b", "d", "e"]);
+    // One bulk only writes, and the other only deletes.
+    for names in [&["b", "d", "e", "f"][..], &["b", "d", "e"]] {
+        sabotage.store(true, Ordering::SeqCst);
+        deploy(names, "pear");
+        comes_to(&search, "text:pear", names);
+        assert!(!sabotage.load(Ordering::SeqCst));
+    }
+    assert!(!daemon.log().contains("sesame"));
     drop(daemon);
     deploy(&["e"], "pear");
     world.sync(&[]).exits(0);

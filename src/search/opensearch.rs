@@ -19,6 +19,8 @@ use crate::api::registry::OpenSearch;
 use crate::member::{Access, ApiError, Background, backoff, read_secret, secret_text};
 
 const FORMAT: u32 = 1;
+/// Ends the name of the index's alias. Writing to a deleted index would create a bare one, and writing to its alias fails.
+const ALIAS: &str = ".writes";
 const BULK_BYTES: usize = 4 << 20;
 const BULK_ACTIONS: usize = 1000;
 const REPLY_LIMIT: usize = 16 << 20;
@@ -79,6 +81,7 @@ struct Server {
     client: reqwest::Client,
     /// Of the index.
     url: String,
+    alias: String,
     login: Option<(String, String)>,
 }
 
@@ -97,7 +100,7 @@ impl Server {
         }
         let client = reqwest::Client::builder().timeout(REQUEST_DEADLINE).redirect(reqwest::redirect::Policy::none());
         let url = format!("{}/flotilla-{}", address.as_str().trim_end_matches('/'), access.fleet);
-        Ok(Self { client: client.build()?, url, login })
+        Ok(Self { client: client.build()?, url, alias: format!("flotilla-{}{ALIAS}", access.fleet), login })
     }
 
     /// Null if there is no index.
@@ -136,11 +139,15 @@ impl Server {
         let (name, index) = entries(&found).next().context("it does not describe the index")?;
         let is_ours = index["mappings"]["_meta"]["flotillaFormat"] == FORMAT;
         ensure!(is_ours, "the index {name} was not made by this Flotilla; delete it, and it is built again");
+        if !index["aliases"][&self.alias].is_object() {
+            self.call(Method::PUT, &format!("/_alias/{}", self.alias), "{}".into()).await?;
+        }
         Ok(text(&index["settings"]["index"]["uuid"]).into())
     }
 
     async fn bulk(&self, body: String) -> Result<()> {
-        let reply = self.call(Method::POST, "/_bulk?filter_path=errors,items.*.error.type", body).await?;
+        let path = format!("{ALIAS}/_bulk?require_alias=true&filter_path=errors,items.*.error.type");
+        let reply = self.call(Method::POST, &path, body).await?;
         let first =
             items(&reply["items"]).iter().flat_map(entries).map(|(_, item)| text(&item["error"]["type"])).next();
         ensure!(reply["errors"] == false, "it refused a document: {}", clipped(first.unwrap_or_default(), 100));
