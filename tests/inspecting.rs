@@ -92,6 +92,11 @@ fn get_prints_what_kubectl_prints_for_every_member() {
         [2, 1, 3]
     );
 
+    assert_eq!(world.ask("describe po web- -C member1,member2").exits(0).stdout.matches("app:1").count(), 2);
+    world.ask("describe po eb-").exits(1).says("no cluster has po/eb-");
+
+    assert_eq!(world.ask("get po,cm --sort-by=.status.phase").exits(0).stderr, "");
+    world.ask("get cm --sort-by=.dta.key").exits(0).says("no object has the field that --sort-by names");
     world.ask("get deploymnts").exits(1).says("did you mean `deployments`?");
     world.ask("get deploy absent").exits(1).says("no cluster has deploy/absent in the namespace");
     world.ask("get cronjobs").exits(0).says("Nothing was found");
@@ -152,6 +157,43 @@ fn logs_merge_a_workloads_pods_and_follow_new_ones() {
     eventually("each pod is read", || follower.log().matches("] two").count() == 3);
     world.members[2].edit(&deployment("web", 0, ""), "spec: {replicas: 2}");
     eventually("the new pod is read", || follower.log().matches("] two").count() == 4);
+    assert_eq!(follower.stop(libc::SIGINT), Some(0));
+}
+
+#[test]
+fn a_followed_log_goes_on_from_its_last_line_after_a_cut_a_refusal_and_silence() {
+    const FIRST: &str = "2030-01-01T00:00:01.1Z one\n2030-01-01T00:00:01.2Z two\n2030-01-01T00:00:01.2Z thr";
+    const LATER: &str = "2030-01-01T00:00:01.1Z one\n2030-01-01T00:00:01.2Z two\n2030-01-01T00:00:01.2Z three\n";
+    let world = running();
+    let serve =
+        |text| world.proxies[0].inject(move |request| request.path.contains("/log?").then_some(Fault::Text(text)));
+    serve(FIRST);
+    let follower = world.spawn(&[
+        "logs",
+        "-f",
+        "deploy/web",
+        "-C",
+        "member1",
+        "--prefix=false",
+        "--request-timeout=3s",
+        "-n",
+        &world.name,
+    ]);
+    follower.waits_to_say("two");
+    world.proxies[0].inject(|request| request.path.contains("/log?").then_some(Fault::Status(500)));
+    follower.waits_to_say("/app: injected 500; trying again");
+    world.proxies[0].inject(|request| request.path.contains("/log?").then_some(Fault::TextThenSilence(FIRST)));
+    let opened = || world.proxies[0].requests().iter().filter(|request| request.path.contains("/log?")).count();
+    let before = opened();
+    eventually("it is opened again", || opened() > before);
+    serve(LATER);
+    follower.waits_to_say("three");
+    assert_eq!(
+        follower.log().lines().filter(|line| !line.starts_with("warning")).collect::<Vec<_>>(),
+        ["one", "two", "three"]
+    );
+    let last = world.proxies[0].requests().into_iter().rfind(|request| request.path.contains("/log?")).unwrap();
+    assert!(last.path.contains("sinceTime=2030-01-01T00%3A00%3A01Z&"), "{}", last.path);
     assert_eq!(follower.stop(libc::SIGINT), Some(0));
 }
 

@@ -37,6 +37,13 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
         let (program, following) = (env!("CARGO_BIN_EXE_flotilla"), repo.spawn(&["logs", "deploy/web", "-f"]));
         repo.attempt(program, &["exec", "-i", pods[0], "--", "sh", "-c", "cat >>/said; exit 7"], "typed in\n").exits(7);
         following.waits_to_say(&format!("[real/{}/app] typed in", pods[0]));
+        node.sandbox.stop("real").unwrap();
+        following.waits_to_say(&format!("warning: real/{}/app: ", pods[0]));
+        RUNTIME.block_on(node.sandbox.resume("real")).unwrap();
+        node.sandbox.start_controllers("real").unwrap();
+        repo.attempt(program, &["exec", "-i", pods[0], "--", "sh", "-c", "cat >>/said"], "still here\n").exits(0);
+        following.waits_to_say(&format!("[real/{}/app] still here", pods[0]));
+        assert_eq!(["] started", "] typed in"].map(|words| following.log().matches(words).count()), [2, 1]);
         let on_terminal = format!("{program} exec -it deploy/web -- tty");
         assert!(repo.attempt("script", &["-qec", &on_terminal, "/dev/null"], "").exits(0).stdout.contains("/dev/pts/"));
 
@@ -55,6 +62,12 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
             assert_eq!(repo.attempt("kubectl", &words, "hush").exits(3).stdout, "HUSH");
         }
         repo.kubectl(&format!("{viewer} exec {} -- true", pods[1])).exits(1).says("Forbidden");
+        let (serving, port) = ("echo served >/index.html; httpd -p 8080 -h /", free_port());
+        repo.flotilla(&["exec", pods[1], "--", "sh", "-c", serving]).exits(0);
+        let words = format!("{operator} port-forward {} {port}:8080", pods[1]);
+        let forwarding = repo.start("kubectl", &words.split(' ').collect::<Vec<_>>(), "forwarding.log");
+        forwarding.waits_to_say("Forwarding from 127.0.0.1");
+        assert_eq!(Site::new(&format!("http://127.0.0.1:{port}")).fetch("/index.html").text, "served\n");
         assert!(daemon.log().contains("/exec: 101") && !daemon.log().contains("a-z"));
 
         drop(daemon);

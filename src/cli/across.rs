@@ -88,7 +88,7 @@ pub struct Filters {
 impl Filters {
     pub fn scope(&self, across: &Across) -> Scope {
         let namespace = if self.all_namespaces { Some(String::new()) } else { across.namespace.clone() };
-        Scope { namespace, labels: self.selector.clone(), fields: self.field_selector.clone() }
+        Scope { namespace, labels: self.selector.clone(), fields: self.field_selector.clone(), takes_prefixes: false }
     }
 }
 

@@ -11,7 +11,7 @@ use super::output::{harmless, print_more};
 use super::{Usage, Verdict, get};
 use crate::api::json::{items, text};
 use crate::api::problem::{clipped, printable};
-use crate::inspect::query::{Shape, targets};
+use crate::inspect::query::{Scope, Shape, targets};
 use crate::programs::{Limits, finish};
 
 const PROCESSES: usize = 8;
@@ -32,7 +32,8 @@ pub struct Args {
 pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
     let (targets, program) = (targets(&args.words).map_err(Usage)?, find_kubectl().await?);
     let (mut members, mut commands) = (Members::of(&args.across, common).await?, Vec::new());
-    for found in get::find(&mut members, &targets, &args.filters.scope(&args.across), Shape::Table).await? {
+    let scope = Scope { takes_prefixes: true, ..args.filters.scope(&args.across) };
+    for found in get::find(&mut members, &targets, &scope, Shape::Table).await? {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for metadata in found.values.iter().flat_map(|page| items(&page["rows"])).map(|row| &row["object"]["metadata"])
         {

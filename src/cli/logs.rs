@@ -15,7 +15,7 @@ use super::output::{harmless, print_more};
 use super::{Verdict, stop_signal};
 use crate::api::problem::printable;
 use crate::api::time::Period;
-use crate::inspect::logs::{self, Containers, Source};
+use crate::inspect::logs::{self, Containers, News, Options, Reader, Source};
 use crate::inspect::pods;
 use crate::inspect::query::{Scope, Shape, Target, targets};
 use crate::member::{Api, ApiError, Change, follow};
@@ -69,11 +69,9 @@ pub fn parse_target(word: &str) -> Result<Target, String> {
 
 impl Args {
     /// A container that starts while it is followed is read from its first line.
-    fn options(&self, is_new: bool) -> String {
-        let tail = self.tail.filter(|lines| *lines >= 0 && !is_new).map(|lines| format!("tailLines={lines}&"));
-        let since = self.since.map(|since| format!("sinceSeconds={}&", since.0.as_secs().max(1)));
-        let flags = format!("follow={}&previous={}&timestamps={}&", self.follow, self.previous, self.timestamps);
-        [tail, since, Some(flags)].into_iter().flatten().collect()
+    fn options(&self, is_new: bool) -> Options {
+        let (tail, since) = (self.tail.filter(|lines| *lines >= 0 && !is_new), self.since.map(|since| since.0));
+        Options { follow: self.follow, previous: self.previous, timestamps: self.timestamps, tail, since }
     }
 
     fn containers(&self) -> Containers {
@@ -84,6 +82,7 @@ impl Args {
 
 enum Event {
     Line(Vec<u8>),
+    Broken(String, ApiError),
     Failed(String, ApiError),
     Pods(Arc<Api>, Change<Value>),
 }
@@ -111,12 +110,13 @@ impl Readers {
         let prefix = if self.with_prefix { format!("[{title}] ") } else { String::new() };
         let (api, events, slots, options) =
             (api.clone(), self.events.clone(), self.slots.clone(), self.args.options(is_new));
-        // A followed log may be silent for any time.
-        let patience = if self.args.follow { std::time::Duration::MAX } else { api.access.request_timeout };
         self.tasks.spawn(async move {
             let _slot = slots.acquire().await;
-            let line = |line: Vec<u8>| Event::Line([prefix.as_bytes(), &harmless(&line), b"\n"].concat());
-            if let Err(error) = logs::read(&api, &source, &options, patience, &events, line).await {
+            let wrap = |news| match news {
+                News::Line(line) => Event::Line([prefix.as_bytes(), &harmless(&line), b"\n"].concat()),
+                News::Broken(error) => Event::Broken(title.clone(), error),
+            };
+            if let Err(error) = (Reader { api: &api, source: &source, options, events: &events, wrap }).read().await {
                 // The receiver goes only when the command ends.
                 let _ = events.send(Event::Failed(title, error)).await;
             }
@@ -199,6 +199,7 @@ pub async fn run(args: Args, common: &Common) -> Result<Verdict> {
         match event {
             Some(Event::Line(line)) if print_more(&line)? => {}
             None | Some(Event::Line(_)) => return Ok(members.verdict()),
+            Some(Event::Broken(title, error)) => warn(&title, format_args!("{error}; trying again")),
             Some(Event::Failed(title, error)) => {
                 warn(&title, error);
                 members.is_whole = false;

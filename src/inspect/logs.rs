@@ -1,15 +1,22 @@
 //! Containers' logs, as whole lines.
 
+use std::time::Duration;
+
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
 
+use super::bookmark::Bookmark;
 use super::pods::default_container;
 use crate::api::json::{items, number, text};
-use crate::member::{Api, ApiError, Call, collection_path, encode};
+use crate::member::{Api, ApiError, Call, backoff, collection_path, encode};
 
 /// A longer line is broken.
 const LINE_LIMIT: usize = 1 << 20;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// A quiet log looks the same as a dead connection, so it is opened again after this many request timeouts.
+const SILENT_TIMEOUTS: u32 = 4;
 
 #[derive(Clone)]
 pub enum Containers {
@@ -30,16 +37,20 @@ pub struct Source {
     pub has_started: bool,
 }
 
+fn status_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
+    let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+    let mut all = lists.into_iter().flat_map(|list| items(&pod["status"][list]));
+    all.find(|status| status["name"] == container).unwrap_or(&Value::Null)
+}
+
 pub fn sources(pod: &Value, wanted: &Containers) -> Vec<Source> {
-    let both = |part: &str, lists: [&str; 3]| lists.map(|list| items(&pod[part][list])).concat();
-    let states = both("status", ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"]);
     let is_wanted = |name: &&str| match wanted {
         Containers::Default => *name == default_container(pod),
         Containers::Named(wanted) => name == wanted,
         Containers::All => true,
     };
     let source = |name: &str| {
-        let status = states.iter().find(|status| status["name"] == name).unwrap_or(&Value::Null);
+        let status = status_of(pod, name);
         let metadata = |field: &str| text(&pod["metadata"][field]).to_owned();
         let restarts = number(&status["restartCount"]);
         let has_started = status["state"]["running"].is_object()
@@ -48,36 +59,151 @@ pub fn sources(pod: &Value, wanted: &Containers) -> Vec<Source> {
         let (namespace, pod, uid) = (metadata("namespace"), metadata("name"), metadata("uid"));
         Source { namespace, pod, container: name.into(), uid, restarts, has_started }
     };
-    let containers = both("spec", ["initContainers", "containers", "ephemeralContainers"]);
-    containers.iter().map(|container| text(&container["name"])).filter(is_wanted).map(source).collect()
+    let containers = ["initContainers", "containers", "ephemeralContainers"].map(|list| items(&pod["spec"][list]));
+    containers.into_iter().flatten().map(|container| text(&container["name"])).filter(is_wanted).map(source).collect()
 }
 
-/// Sends each line, without its end, until the log ends. `options` are the API's, such as `tailLines=5&`.
-pub async fn read<E>(
-    api: &Api,
-    source: &Source,
-    options: &str,
-    patience: std::time::Duration,
-    lines: &mpsc::Sender<E>,
-    wrap: impl Fn(Vec<u8>) -> E,
-) -> Result<(), ApiError> {
-    let pod = format!("{}/{}", collection_path("v1", "pods", &source.namespace), encode(&source.pod));
-    let path = format!("{pod}/log?{options}container={}", encode(&source.container));
-    let mut body = api.stream(Call::get(path).accepting("*/*")).await?;
-    let mut line = Vec::new();
-    let send = async |mut line: Vec<u8>| {
-        line.pop_if(|last| *last == b'\n');
-        lines.send(wrap(line)).await.map_err(|_| ApiError::unanswered("nothing reads the log"))
-    };
-    let silent = |_| ApiError::unanswered("the log went silent before its end");
-    while let Some(frame) = tokio::time::timeout(patience, body.frame()).await.map_err(silent)? {
-        let data = frame.map_err(|error| ApiError::from_transport(&error))?.into_data().unwrap_or_default();
-        for piece in data.split_inclusive(|byte| *byte == b'\n') {
-            line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || line.len() >= LINE_LIMIT {
-                send(std::mem::take(&mut line)).await?;
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub follow: bool,
+    pub previous: bool,
+    pub timestamps: bool,
+    pub tail: Option<i64>,
+    pub since: Option<Duration>,
+}
+
+pub enum News {
+    /// Without its end.
+    Line(Vec<u8>),
+    /// The log is opened again as soon as it can be.
+    Broken(ApiError),
+}
+
+pub struct Reader<'a, E, Wrap> {
+    pub api: &'a Api,
+    pub source: &'a Source,
+    pub options: Options,
+    pub events: &'a mpsc::Sender<E>,
+    pub wrap: Wrap,
+}
+
+/// What one stream of a log leaves to the next.
+#[derive(Default)]
+struct Progress {
+    bookmark: Bookmark,
+    /// A line whose end has not come.
+    line: Vec<u8>,
+    has_opened: bool,
+    has_warned: bool,
+}
+
+impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
+    /// Sends each line until the log ends. A followed log ends with its container's run, and not with its stream.
+    pub async fn read(&self) -> Result<(), ApiError> {
+        let mut progress = Progress::default();
+        let ended = self.read_streams(&mut progress).await;
+        if !progress.line.is_empty() {
+            self.pass_on(&mut progress).await?;
+        }
+        ended
+    }
+
+    async fn read_streams(&self, progress: &mut Progress) -> Result<(), ApiError> {
+        let (began, Options { follow, tail, since, .. }) = (Instant::now(), self.options);
+        let since = since.map(|since| format!("sinceSeconds={}&", since.as_secs().max(1)));
+        let mut start: String = tail.map(|lines| format!("tailLines={lines}&")).into_iter().chain(since).collect();
+        let (mut awaits_backlog, mut was_running, mut failures) = (tail != Some(0), true, 0);
+        loop {
+            let opened = Instant::now();
+            let ended = self.read_stream(&start, progress).await;
+            let may_pass = ended.as_ref().err().is_none_or(|error| error.is_transient() && error.code != 404);
+            let can_go_on = follow && may_pass && progress.has_opened && progress.bookmark.is_usable();
+            if !can_go_on || self.events.is_closed() || ended.is_ok() && !was_running {
+                return ended;
+            }
+            if opened.elapsed() > LONGEST_BACKOFF {
+                (failures, awaits_backlog) = (0, awaits_backlog && ended.is_err());
+            }
+            if let Err(error) = &ended {
+                self.warn_once(error, progress).await?;
+            }
+            let pod = loop {
+                failures += 1;
+                sleep(backoff(failures, LONGEST_BACKOFF)).await;
+                match self.api.find(&self.path()).await {
+                    Err(error) if error.is_transient() => self.warn_once(&error, progress).await?,
+                    found => break found?,
+                }
+            };
+            // The next stream would be of another run.
+            let Some(is_running) = pod.and_then(|pod| self.is_running_in(&pod)) else { return ended };
+            was_running = is_running;
+            start = match progress.bookmark.rewind() {
+                Some(time) => format!("sinceTime={}&", encode(&time.to_string())),
+                None if awaits_backlog => start,
+                None => format!("sinceSeconds={}&", began.elapsed().as_secs() + 1),
+            };
+        }
+    }
+
+    async fn warn_once(&self, error: &ApiError, progress: &mut Progress) -> Result<(), ApiError> {
+        if std::mem::replace(&mut progress.has_warned, true) {
+            Ok(())
+        } else {
+            self.send(News::Broken(error.clone())).await
+        }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", collection_path("v1", "pods", &self.source.namespace), encode(&self.source.pod))
+    }
+
+    /// `None` if the container has been restarted, or the pod replaced.
+    fn is_running_in(&self, pod: &Value) -> Option<bool> {
+        let Source { container, uid, restarts, .. } = self.source;
+        let status = status_of(pod, container);
+        (pod["metadata"]["uid"] == **uid && number(&status["restartCount"]) == *restarts)
+            .then(|| status["state"]["running"].is_object())
+    }
+
+    async fn send(&self, news: News) -> Result<(), ApiError> {
+        self.events.send((self.wrap)(news)).await.map_err(|_| ApiError::unanswered("nothing reads the log"))
+    }
+
+    async fn read_stream(&self, start: &str, progress: &mut Progress) -> Result<(), ApiError> {
+        let Options { follow, previous, timestamps, .. } = self.options;
+        let flags = format!("follow={follow}&previous={previous}&timestamps={}", timestamps || follow);
+        let path = format!("{}/log?{start}{flags}&container={}", self.path(), encode(&self.source.container));
+        let mut body = self.api.stream(Call::get(path).accepting("*/*")).await?;
+        // This stream has the whole of a line that the last one cut short.
+        (progress.has_opened, progress.has_warned, progress.line) = (true, false, Vec::new());
+        loop {
+            let patience = match (follow, progress.bookmark.is_usable()) {
+                (false, _) => self.api.access.request_timeout,
+                (true, true) => self.api.access.request_timeout.saturating_mul(SILENT_TIMEOUTS),
+                (true, false) => Duration::MAX,
+            };
+            let frame = match timeout(patience, body.frame()).await {
+                Ok(Some(frame)) => frame.map_err(|error| ApiError::from_transport(&error))?,
+                Err(_) if !follow => return Err(ApiError::unanswered("the log went silent before its end")),
+                Ok(None) | Err(_) => return Ok(()),
+            };
+            for piece in frame.into_data().unwrap_or_default().split_inclusive(|byte| *byte == b'\n') {
+                progress.line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") || progress.line.len() >= LINE_LIMIT {
+                    self.pass_on(progress).await?;
+                }
             }
         }
     }
-    if line.is_empty() { Ok(()) } else { send(line).await }
+
+    async fn pass_on(&self, progress: &mut Progress) -> Result<(), ApiError> {
+        let mut line = std::mem::take(&mut progress.line);
+        if self.options.follow {
+            let Some(time_length) = progress.bookmark.advance(&line) else { return Ok(()) };
+            line.drain(..if self.options.timestamps { 0 } else { time_length });
+        }
+        line.pop_if(|last| *last == b'\n');
+        self.send(News::Line(line)).await
+    }
 }

@@ -1,5 +1,6 @@
 //! Looking at whatever runs on the members, with the caller's own credentials. Nothing here writes.
 
+mod bookmark;
 pub mod clean;
 pub mod columns;
 pub mod logs;

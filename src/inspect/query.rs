@@ -41,6 +41,8 @@ pub struct Scope {
     pub namespace: Option<String>,
     pub labels: String,
     pub fields: String,
+    /// A name that no object has stands for the rows of a table whose names start with it.
+    pub takes_prefixes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,7 +113,24 @@ impl Query {
             }
             _ => list(api, &self.url(shape), shape.accept(), |object| object).await?.0,
         };
+        if self.scope.takes_prefixes && !found.iter().any(|page| page["rows"][0].is_object()) {
+            return self.rows_by_prefix(api, shape).await;
+        }
         Ok(found.into_iter().filter(Value::is_object).map(|object| self.typed(object)).collect())
+    }
+
+    async fn rows_by_prefix(&self, api: &Api, shape: Shape) -> Result<Vec<Value>, ApiError> {
+        let Some(prefix) = &self.name else { return Ok(Vec::new()) };
+        let narrow = |mut page: Value| {
+            let fits = |row: &Value| text(&row["object"]["metadata"]["name"]).starts_with(prefix);
+            page.get_mut("rows").and_then(Value::as_array_mut).into_iter().for_each(|rows| rows.retain(fits));
+            page
+        };
+        match list(api, &Self { name: None, ..self.clone() }.url(shape), shape.accept(), narrow).await {
+            // The caller may read objects by name only.
+            Err(ApiError { code: 403 | 405, .. }) => Ok(Vec::new()),
+            listed => Ok(listed?.0),
+        }
     }
 
     /// The items of a built-in kind's list come without their kind.

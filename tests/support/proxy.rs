@@ -25,6 +25,7 @@ pub enum Fault {
     Expired,
     /// Answers for a kubelet, which the sandbox does not have.
     Text(&'static str),
+    TextThenSilence(&'static str),
 }
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
@@ -114,6 +115,10 @@ async fn answer(upstream: &Member, request: Request, fault: Option<Fault>, strea
             respond(stream, 200, "", format!("{}\n", json!({"type": "ERROR", "object": status(410)})).as_bytes()).await
         }
         Some(Fault::Text(text)) => respond(stream, 200, "", text.as_bytes()).await,
+        Some(Fault::TextThenSilence(text)) => {
+            stream.write_all(format!("HTTP/1.1 200 Test\r\nconnection: close\r\n\r\n{text}").as_bytes()).await.ok()?;
+            std::future::pending().await
+        }
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::Drop) => {}
         _ => {

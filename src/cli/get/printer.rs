@@ -6,9 +6,10 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 
 use super::{Args, Found};
-use crate::api::json::{map_at, remove_key, text};
+use crate::api::json::{items, map_at, remove_key, text};
 use crate::api::marks;
 use crate::api::problem::printable;
+use crate::cli::output::say;
 use crate::inspect::columns::{Layout, Look, Row, rows, titles};
 use crate::inspect::query::{Shape, Target};
 use crate::inspect::template::{Path, Template};
@@ -81,6 +82,18 @@ impl Printer {
     }
 
     pub fn sort<T>(&self, all: &mut [T], object: impl Fn(&T) -> &Value) {
+        self.check_sort_field(all.iter().map(&object));
+        self.order(all, object);
+    }
+
+    fn check_sort_field<'a>(&self, objects: impl Iterator<Item = &'a Value>) {
+        let (Some(path), mut objects) = (&self.sort_by, objects.peekable()) else { return };
+        if objects.peek().is_some() && objects.all(|object| path.find(object).is_empty()) {
+            say("warning: no object has the field that --sort-by names; check it against `-o yaml`");
+        }
+    }
+
+    fn order<T>(&self, all: &mut [T], object: impl Fn(&T) -> &Value) {
         if let Some(path) = &self.sort_by {
             all.sort_by_cached_key(|item| path.sort_key(object(item)));
         }
@@ -93,6 +106,8 @@ impl Printer {
             };
             return self.objects(found.iter().flat_map(marked).collect());
         }
+        let pages = found.iter().flat_map(|found| &found.values);
+        self.check_sort_field(pages.flat_map(|page| items(&page["rows"])).map(|row| &row["object"]));
         let mut kinds: Vec<String> = Vec::new();
         for title in found.iter().map(|found| found.query.resource.title()) {
             kinds.extend(Some(title).filter(|title| !kinds.contains(title)));
@@ -107,7 +122,7 @@ impl Printer {
             if kinds.len() > 1 {
                 all = all.into_iter().map(|row| row.with_kind(kind)).collect();
             }
-            self.sort(&mut all, |row| &row.object);
+            self.order(&mut all, |row| &row.object);
             self.layout().lines(&all)
         };
         kinds.iter().map(table).filter(|table| !table.is_empty()).collect::<Vec<_>>().join("\n")
