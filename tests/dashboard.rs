@@ -127,8 +127,9 @@ fn an_operator_promotes_a_rollout_and_a_viewer_cannot() {
 #[test]
 #[ignore = "heavy: needs chromedriver and gitea; run with --ignored"]
 fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
-    let (mut repo, gitea, browser) = (Repo::new(), Gitea::start(), Browser::start());
-    let address = format!("127.0.0.1:{}", free_port());
+    let (mut world, gitea, browser) = (World::new(), Gitea::start(), Browser::start());
+    world.connect_directly();
+    let (repo, address) = (&mut world.repo, format!("127.0.0.1:{}", free_port()));
     let client = json!({"name": "Flotilla", "confidential_client": true, "redirect_uris": [format!("http://{address}/auth/callback")]});
     let client: Value = serde_json::from_str(&gitea.call(Method::POST, "user/applications/oauth2", client).1).unwrap();
     repo.trust(&gitea.certificate);
@@ -163,6 +164,41 @@ fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
     let daemon = begin(&["--oidc-operator=groups=sre", "--oidc-viewer=*"]);
     assert_eq!(role()["role"], "viewer");
     drop(daemon);
-    let _daemon = begin(&["--oidc-viewer=groups=sre"]);
+    let daemon = begin(&["--oidc-viewer=groups=sre"]);
     browser.shows("dev has no role");
+    drop(daemon);
+
+    repo.push("Declare the clusters");
+    let daemon = repo.run(&["--oidc-viewer=*", "--cluster-proxy"]);
+    daemon.waits_to_say("Synced");
+    let token = id_token(repo, &gitea, &browser, &client);
+    let ask = |token: &str| {
+        let path =
+            "/apis/cluster.karmada.io/v1alpha1/clusters/member1/proxy/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        daemon.site().with_token(token).send(
+            Method::POST,
+            path,
+            &object("authentication.k8s.io/v1", "SelfSubjectReview", "", "").to_string(),
+        )
+    };
+    let who = serde_json::from_str::<Value>(&ask(&token).text).unwrap()["status"]["userInfo"].take();
+    assert!(
+        who["username"].as_str().unwrap().starts_with("flotilla:oidc:") && who["groups"][0] == "flotilla:viewers",
+        "{who}"
+    );
+    assert_eq!(ask(&format!("{}AAAA", &token[..token.len() - 4])).code, 401);
+}
+
+/// Gets one as kubectl's login plugin would, for whoever is logged in at the provider.
+fn id_token(repo: &Repo, gitea: &Gitea, browser: &Browser, client: &Value) -> String {
+    let [id, secret, back] =
+        [&client["client_id"], &client["client_secret"], &client["redirect_uris"][0]].map(|it| it.as_str().unwrap());
+    let (start, common) =
+        (format!("{}/login/oauth", gitea.url.trim_end_matches('/')), format!("client_id={id}&redirect_uri={back}"));
+    browser.open(&format!("{start}/authorize?{common}&response_type=code&state=s&scope=openid+email+profile"));
+    let code = browser.evaluate("new URLSearchParams(location.search).get('code')");
+    let form = format!("{common}&client_secret={secret}&grant_type=authorization_code&code={}", code.as_str().unwrap());
+    let answer =
+        repo.tool("curl", &["-sS", "--cacert", "../ca.crt", "--data", &form, &format!("{start}/access_token")]);
+    serde_json::from_str::<Value>(&answer).unwrap()["id_token"].as_str().expect(&answer).into()
 }

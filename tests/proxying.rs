@@ -85,3 +85,32 @@ fn kubectl_works_through_the_proxy_and_the_members_rbac_decides() {
     std::fs::write(world.path("tokens"), format!("operator bob {BOB}\n")).unwrap();
     assert!(watch.ends().is_some(), "withdrawing a token ends its streams");
 }
+
+#[test]
+fn a_clusters_impersonator_secret_is_used_in_place_of_flotillas_own_credential() {
+    let world = World::new();
+    world.connect_directly();
+    let (member, rbac) = (world.prepared_member(), "rbac.authorization.k8s.io/v1");
+    member.create("admin", &object("v1", "ServiceAccount", "stand-in", ""));
+    let token = world.kubectl(&format!("--context=member1 -n {} create token stand-in", world.name)).exits(0).stdout;
+    member.create("admin", &object("v1", "Secret", "stand-in", &format!("stringData: {{token: '{}'}}", token.trim())));
+    let rules = "rules: [{apiGroups: [''], resources: [users, groups], verbs: [impersonate], \
+        resourceNames: ['flotilla:ada', 'flotilla:viewers', 'flotilla:impersonation:check']}]";
+    member.create("admin", &object(rbac, "ClusterRole", &world.name, rules));
+    let binding = format!(
+        "roleRef: {{kind: ClusterRole, name: {0}}}, subjects: [{{kind: ServiceAccount, name: stand-in, namespace: {0}}}]",
+        world.name
+    );
+    member.create("admin", &object(rbac, "ClusterRoleBinding", &world.name, &binding));
+    let spec = format!("spec: {{impersonatorSecretRef: {{namespace: {}, name: stand-in}}}}", world.name);
+    world.write_objects("clusters.json", &[with(cluster("member1"), &spec)]);
+    world.deploy(&[config_map("note", "v")], "placement: {}");
+    std::fs::write(world.path("tokens"), format!("viewer ada {ADA}\noperator bob {BOB}\n")).unwrap();
+    let flags = ["--listen=127.0.0.1:0", "--tokens-file=../tokens", "--cluster-proxy", "--host-context=member1"];
+    let daemon = world.run(&[&flags[..], &["--secret-namespace", &world.name]].concat());
+    daemon.waits_to_say("Synced");
+    eventually("ada gets through", || daemon.site().with_token(ADA).fetch(PATH).code == 200);
+    let refusal = daemon.site().with_token(BOB).fetch(PATH);
+    assert!(refusal.code == 403 && refusal.text.contains("stand-in\\\" cannot impersonate"), "{}", refusal.text);
+    assert!(!daemon.log().contains(token.trim()));
+}
