@@ -167,7 +167,7 @@ fn a_followed_log_goes_on_from_its_last_line_after_a_cut_a_refusal_and_silence()
     let world = running();
     let serve =
         |text| world.proxies[0].inject(move |request| request.path.contains("/log?").then_some(Fault::Text(text)));
-    serve(FIRST);
+    world.proxies[0].inject(|request| request.path.contains("/log?").then_some(Fault::Status(503)));
     let follower = world.spawn(&[
         "logs",
         "-f",
@@ -179,6 +179,8 @@ fn a_followed_log_goes_on_from_its_last_line_after_a_cut_a_refusal_and_silence()
         "-n",
         &world.name,
     ]);
+    follower.waits_to_say("/app: injected 503; trying again");
+    serve(FIRST);
     follower.waits_to_say("two");
     world.proxies[0].inject(|request| request.path.contains("/log?").then_some(Fault::Status(500)));
     follower.waits_to_say("/app: injected 500; trying again");

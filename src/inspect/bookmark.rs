@@ -19,6 +19,8 @@ pub struct Bookmark {
     /// If the last piece had no end, whether it was new.
     unfinished: Option<bool>,
     has_line_without_time: bool,
+    /// A new stream can start with the rest of a long line, or hold only the kubelet's excuse.
+    awaits_time: bool,
 }
 
 impl Bookmark {
@@ -29,6 +31,7 @@ impl Bookmark {
     /// Where a new stream is to start. Servers take whole seconds, so it begins with lines that were read already.
     pub fn rewind(&mut self) -> Option<Timestamp> {
         (self.repeats, self.unfinished) = (self.recent.clone(), None);
+        self.awaits_time = !self.recent.is_empty();
         self.second()
     }
 
@@ -43,11 +46,13 @@ impl Bookmark {
         let (is_new, time_length) = match (self.unfinished, timed) {
             (Some(is_new), _) => (is_new, 0),
             (None, Some((time, length))) => (self.note(time), length),
+            (None, None) if self.awaits_time => return None,
             (None, None) => {
                 self.has_line_without_time = true;
                 (true, 0)
             }
         };
+        self.awaits_time = false;
         self.unfinished = (!piece.ends_with(b"\n")).then_some(is_new);
         is_new.then_some(time_length)
     }
@@ -105,9 +110,10 @@ mod tests {
     }
 
     #[test]
-    fn lines_that_a_tail_left_out_stay_out() {
+    fn a_new_stream_adds_neither_the_kubelets_words_nor_what_a_tail_left_out() {
         let (mut bookmark, line) = (Bookmark::default(), |tenth: u8| format!("2030-01-01T00:00:01.{tenth}Z words\n"));
         assert!(bookmark.advance(line(2).as_bytes()).is_some() && bookmark.rewind().is_some());
+        assert_eq!((bookmark.advance(b"unable to retrieve container logs"), bookmark.is_usable()), (None, true));
         assert_eq!([1, 2, 3].map(|tenth| bookmark.advance(line(tenth).as_bytes()).is_some()), [false, false, true]);
     }
 

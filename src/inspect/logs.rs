@@ -15,6 +15,10 @@ use crate::member::{Api, ApiError, Call, backoff, collection_path, encode};
 /// A longer line is broken.
 const LINE_LIMIT: usize = 1 << 20;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+/// For a log that has never opened.
+const FIRST_RETRIES: u32 = 3;
+/// A stream that gave no line in this time had no earlier lines to give.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
 /// A quiet log looks the same as a dead connection, so it is opened again after this many request timeouts.
 const SILENT_TIMEOUTS: u32 = 4;
 
@@ -93,6 +97,9 @@ struct Progress {
     bookmark: Bookmark,
     /// A line whose end has not come.
     line: Vec<u8>,
+    /// An earlier stream's unfinished line, until a later stream brings it again.
+    cut_line: Vec<u8>,
+    opened: Option<Instant>,
     has_opened: bool,
     has_warned: bool,
 }
@@ -102,7 +109,10 @@ impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
     pub async fn read(&self) -> Result<(), ApiError> {
         let mut progress = Progress::default();
         let ended = self.read_streams(&mut progress).await;
-        if !progress.line.is_empty() {
+        while !(progress.line.is_empty() && progress.cut_line.is_empty()) {
+            if progress.line.is_empty() {
+                progress.line = std::mem::take(&mut progress.cut_line);
+            }
             self.pass_on(&mut progress).await?;
         }
         ended
@@ -110,19 +120,24 @@ impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
 
     async fn read_streams(&self, progress: &mut Progress) -> Result<(), ApiError> {
         let (began, Options { follow, tail, since, .. }) = (Instant::now(), self.options);
-        let since = since.map(|since| format!("sinceSeconds={}&", since.as_secs().max(1)));
-        let mut start: String = tail.map(|lines| format!("tailLines={lines}&")).into_iter().chain(since).collect();
-        let (mut awaits_backlog, mut was_running, mut failures) = (tail != Some(0), true, 0);
+        let tail_query = tail.map(|lines| format!("tailLines={lines}&")).unwrap_or_default();
+        let reach_back = |time: Duration| format!("sinceSeconds={}&", time.as_secs().max(1));
+        let backlog =
+            || tail_query.clone() + &since.map(|since| reach_back(since + began.elapsed())).unwrap_or_default();
+        let (mut start, mut previous) = (backlog(), self.options.previous);
+        let (mut awaits_backlog, mut was_running, mut failures) = (true, true, 0);
         loop {
-            let opened = Instant::now();
-            let ended = self.read_stream(&start, progress).await;
+            let ended = self.read_stream(&start, previous, progress).await;
+            let lasted = progress.opened.take().map(|opened| opened.elapsed());
             let may_pass = ended.as_ref().err().is_none_or(|error| error.is_transient() && error.code != 404);
-            let can_go_on = follow && may_pass && progress.has_opened && progress.bookmark.is_usable();
+            let is_worth_trying = progress.has_opened || failures < FIRST_RETRIES;
+            let can_go_on = follow && may_pass && is_worth_trying && progress.bookmark.is_usable();
             if !can_go_on || self.events.is_closed() || ended.is_ok() && !was_running {
                 return ended;
             }
-            if opened.elapsed() > LONGEST_BACKOFF {
-                (failures, awaits_backlog) = (0, awaits_backlog && ended.is_err());
+            awaits_backlog &= lasted.is_none_or(|lasted| tail != Some(0) && lasted < BACKLOG_PATIENCE);
+            if lasted.is_some_and(|lasted| lasted > LONGEST_BACKOFF) {
+                failures = 0;
             }
             if let Err(error) = &ended {
                 self.warn_once(error, progress).await?;
@@ -135,13 +150,19 @@ impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
                     found => break found?,
                 }
             };
-            // The next stream would be of another run.
-            let Some(is_running) = pod.and_then(|pod| self.is_running_in(&pod)) else { return ended };
-            was_running = is_running;
+            let status = pod.as_ref().filter(|pod| pod["metadata"]["uid"] == *self.source.uid);
+            let Some(status) = status.map(|pod| status_of(pod, &self.source.container)) else { return ended };
+            let restarts = number(&status["restartCount"]).saturating_sub(self.source.restarts);
+            (was_running, previous) = match (restarts, status["state"]["running"].is_object()) {
+                (0, is_running) => (is_running && !previous, previous),
+                // The kubelet keeps one earlier run, whose last lines may say why it ended.
+                (1, true) if !self.options.previous => (false, true),
+                _ => return ended,
+            };
             start = match progress.bookmark.rewind() {
                 Some(time) => format!("sinceTime={}&", encode(&time.to_string())),
-                None if awaits_backlog => start,
-                None => format!("sinceSeconds={}&", began.elapsed().as_secs() + 1),
+                None if awaits_backlog => backlog(),
+                None => reach_back(began.elapsed() + Duration::from_secs(1)),
             };
         }
     }
@@ -158,25 +179,19 @@ impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
         format!("{}/{}", collection_path("v1", "pods", &self.source.namespace), encode(&self.source.pod))
     }
 
-    /// `None` if the container has been restarted, or the pod replaced.
-    fn is_running_in(&self, pod: &Value) -> Option<bool> {
-        let Source { container, uid, restarts, .. } = self.source;
-        let status = status_of(pod, container);
-        (pod["metadata"]["uid"] == **uid && number(&status["restartCount"]) == *restarts)
-            .then(|| status["state"]["running"].is_object())
-    }
-
     async fn send(&self, news: News) -> Result<(), ApiError> {
         self.events.send((self.wrap)(news)).await.map_err(|_| ApiError::unanswered("nothing reads the log"))
     }
 
-    async fn read_stream(&self, start: &str, progress: &mut Progress) -> Result<(), ApiError> {
-        let Options { follow, previous, timestamps, .. } = self.options;
+    async fn read_stream(&self, start: &str, previous: bool, progress: &mut Progress) -> Result<(), ApiError> {
+        let Options { follow, timestamps, .. } = self.options;
         let flags = format!("follow={follow}&previous={previous}&timestamps={}", timestamps || follow);
         let path = format!("{}/log?{start}{flags}&container={}", self.path(), encode(&self.source.container));
         let mut body = self.api.stream(Call::get(path).accepting("*/*")).await?;
-        // This stream has the whole of a line that the last one cut short.
-        (progress.has_opened, progress.has_warned, progress.line) = (true, false, Vec::new());
+        (progress.opened, progress.has_opened, progress.has_warned) = (Some(Instant::now()), true, false);
+        if !progress.line.is_empty() {
+            progress.cut_line = std::mem::take(&mut progress.line);
+        }
         loop {
             let patience = match (follow, progress.bookmark.is_usable()) {
                 (false, _) => self.api.access.request_timeout,
@@ -203,6 +218,7 @@ impl<E, Wrap: Fn(News) -> E> Reader<'_, E, Wrap> {
             let Some(time_length) = progress.bookmark.advance(&line) else { return Ok(()) };
             line.drain(..if self.options.timestamps { 0 } else { time_length });
         }
+        progress.cut_line.clear();
         line.pop_if(|last| *last == b'\n');
         self.send(News::Line(line)).await
     }
