@@ -16,6 +16,8 @@ use crate::interpret::Interpreter;
 use crate::member::{Directions, Member, Outcome, Report, Terms, capacity};
 use crate::plan::{Live, Orders, readiness};
 
+/// While a member has this much to do, its next report will soon lead to a round anyway.
+pub const LONG_QUEUE: usize = 100;
 /// How long first placements wait for a member that refuses connections, is silent, or is listing its objects.
 const WAIT_REFUSED: Duration = Duration::from_secs(2);
 const WAIT_SILENT: Duration = Duration::from_secs(6);
@@ -106,6 +108,12 @@ impl Link {
     /// It is still awaited, even counting the report that has not been taken yet.
     pub fn is_starting(&self) -> bool {
         self.awaited_until().is_some() && !self.member.reports.borrow().observed
+    }
+
+    /// It has a report that has not been taken, and that is more than progress through a long queue.
+    pub fn has_urgent_report(&self) -> bool {
+        let newest = self.member.reports.borrow();
+        !Arc::ptr_eq(&newest, &self.report) && (newest.queued <= LONG_QUEUE || !newest.live.answering)
     }
 
     /// `None` if nothing is failing.

@@ -92,6 +92,8 @@ pub struct Reconciler {
     source_trouble: Option<Problem>,
     /// Planning takes at most about a third of a core.
     next_round: Instant,
+    /// Until then, a busy member's report starts no round.
+    rests_until: Instant,
     was_informed: bool,
     _discovery: Option<Background>,
 }
@@ -141,6 +143,7 @@ impl Reconciler {
                 refusal,
                 source_trouble,
                 next_round,
+                rests_until: next_round,
                 was_informed: false,
                 _discovery: discovery,
             },
@@ -229,14 +232,22 @@ impl Reconciler {
         summary.refused_commit =
             self.refusal.as_ref().and_then(|(revision, _)| Some(revision.commit.as_ref()?.id.to_string()));
         self.next_round = Instant::now() + started.elapsed() * 2;
+        self.rests_until = Instant::now() + round.rest;
         Some(round)
     }
 
     /// Ends when another round may give another result.
     async fn change(&mut self, again_at: Option<Instant>) {
         sleep_until(self.next_round).await;
+        let reported = async {
+            self.reported.notified().await;
+            while !self.fleet.as_ref().is_none_or(Fleet::has_urgent_report)
+                && Instant::now() < self.rests_until
+                && tokio::time::timeout_at(self.rests_until, self.reported.notified()).await.is_ok()
+            {}
+        };
         tokio::select! {
-            () = self.reported.notified() => {}
+            () = reported => {}
             _ = self.interpreted.changed() => {}
             _ = self.rendered.changed() => {}
             Ok(()) = self.publisher.decisions.changed() => {}

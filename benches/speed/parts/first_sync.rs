@@ -20,11 +20,22 @@ pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
     let manifests = finished_manifests(&repository)?;
     let (_, version) = usage::of_one_run(&repository, &kubectl, &["version", "--client"])?;
     let version = version.split_whitespace().nth(2).unwrap_or_default();
-    let (mut floors, mut kubectls, mut syncs) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..settings::get().first_sync_rounds {
-        floors.push(fleets.without(|| by_the_floor(&workload, &manifests))?);
-        kubectls.push(by_kubectl(&workload, &manifests, &repository, &kubectl)?);
-        syncs.push(fleets.get(Size::Small)?.first_sync);
+    let rounds = settings::get().first_sync_rounds;
+    let (mut floors, mut syncs) = (Vec::new(), Vec::new());
+    let kubectl = fleets.without(|| by_kubectl(&workload, &manifests, &repository, &kubectl))?;
+    for round in 1..=rounds {
+        let (floor, floors_cpu) = fleets.without(|| by_the_floor(&workload, &manifests))?;
+        let sync = fleets.get(Size::Small)?.first_sync;
+        eprintln!(
+            "round {round}: the floor {}, with {} of the servers' CPU; Flotilla {}, with {} of theirs and {} of its own",
+            time(floor),
+            time(floors_cpu),
+            time(sync.wall),
+            time(sync.servers_cpu),
+            time(sync.cpu)
+        );
+        floors.push(floor);
+        syncs.push(sync);
     }
     let middle = |figure: fn(&FirstSync) -> Duration| median(syncs.iter().map(figure));
     let (wall, cpu, servers) = (middle(|sync| sync.wall), middle(|sync| sync.cpu), middle(|sync| sync.servers_cpu));
@@ -37,8 +48,8 @@ pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
             1.1,
             "the floor",
         ),
-        Row::new(title, format!("Flotilla {own}; kubectl {version} {}", spread(&kubectls))).at_most(
-            wall.div_duration_f64(median(kubectls)),
+        Row::new(title, format!("Flotilla {own}; kubectl {version} {}", time(kubectl))).at_most(
+            wall.div_duration_f64(kubectl),
             1.0,
             "kubectl",
         ),
@@ -51,12 +62,13 @@ pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
     ])
 }
 
-fn by_the_floor(workload: &Workload, manifests: &[Vec<Value>]) -> Result<Duration> {
+/// Also returns the API servers' CPU time.
+fn by_the_floor(workload: &Workload, manifests: &[Vec<Value>]) -> Result<(Duration, Duration)> {
     let applies = manifests.iter().map(|own| own.iter().map(Apply::of).collect()).collect();
     let members = Members::start(&workload.namespaces())?;
-    let (sightings, start) = (Sightings::of_both_kinds(&members.all)?, Instant::now());
+    let (sightings, cpu, start) = (Sightings::of_both_kinds(&members.all)?, members.cpu()?, Instant::now());
     members.apply(applies)?;
-    Ok(sightings.creations(workload.apps, || Ok(()))? - start)
+    Ok((sightings.creations(workload.apps, || Ok(()))? - start, members.cpu()? - cpu))
 }
 
 fn by_kubectl(

@@ -102,6 +102,10 @@ impl Fleet {
         self.links.values().any(Link::is_starting)
     }
 
+    pub fn has_urgent_report(&self) -> bool {
+        self.links.values().any(Link::has_urgent_report)
+    }
+
     pub fn amendment_for(&self, loaded: &Loaded) -> Option<Amendment> {
         let is_current = self.written.assumed_scopes.is_empty() || self.written.agrees_with(&self.observed.scopes());
         is_current.then(|| Amendment::between(&self.written, &self.loaded.contents, &loaded.contents))?

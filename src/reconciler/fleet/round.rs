@@ -15,12 +15,12 @@ use crate::api::time;
 use crate::member::Deed;
 use crate::plan::{Inputs, Observed, Plan};
 use crate::reconciler::Snapshot;
-use crate::reconciler::link::Link;
+use crate::reconciler::link::{LONG_QUEUE, Link};
 use crate::status::{FORMAT_VERSION, Gathered, Status, Summary};
 
-/// While a member has this much to do, its next report will soon lead to a round anyway.
-const LONG_QUEUE: usize = 100;
 const BUSY_PAUSE: Duration = Duration::from_secs(2);
+/// Less than a write takes, so that a rest ends before the queue does.
+const REST_PER_QUEUED: Duration = Duration::from_millis(2);
 
 type Evictions = BTreeMap<String, Vec<(String, Vec<String>)>>;
 
@@ -44,6 +44,8 @@ pub struct Round {
     /// What to say if there is no more time to wait.
     pub outstanding: Vec<Problem>,
     pub again_at: Option<Instant>,
+    /// How long busy members' reports may pile up, so that a template is not planned again for each of them.
+    pub rest: Duration,
     pub applied: u64,
     pub removed: u64,
 }
@@ -117,9 +119,13 @@ impl Fleet {
         let is_rolling = rollouts.values().any(|rollout| rollout.state == RolloutState::Progressing);
         let outstanding = [self.outstanding(gathered), rollouts.iter().filter_map(rollout_notice).collect()].concat();
         let synced = is_worked_out && is_complete && is_rolled_out && !problems.iter().any(Problem::is_error);
-        let has_long_queue = links().any(|link| link.report.queued > LONG_QUEUE && link.report.live.answering);
-        let pause =
-            if has_long_queue && plan.wake_at.is_none() && !wants_editions { BUSY_PAUSE } else { Duration::ZERO };
+        let answering = links().filter(|link| link.report.live.answering);
+        let longest_queue = answering.map(|link| link.report.queued).max().unwrap_or(0);
+        let pause = if longest_queue > LONG_QUEUE && plan.wake_at.is_none() && !wants_editions {
+            BUSY_PAUSE
+        } else {
+            Duration::ZERO
+        };
         let commit = self.loaded.revision.commit.as_ref();
         let summary = Summary {
             format_version: FORMAT_VERSION,
@@ -170,6 +176,7 @@ impl Fleet {
                 .chain([self.planning.whole_due])
                 .chain((!is_stable).then(|| Instant::now() + pause))
                 .min(),
+            rest: if is_informed { pause.min(REST_PER_QUEUED * longest_queue as u32) } else { Duration::ZERO },
             applied: links().map(|link| link.report.applied).sum(),
             removed: links().map(|link| link.report.removed).sum(),
             snapshot: Arc::new(self.snapshot(plan)),
