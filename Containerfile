@@ -5,19 +5,21 @@ ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked \
-    && install -D target/release/flotilla /programs/flotilla \
-    && /programs/flotilla fetch-programs /programs
+RUN cargo build --profile dist --locked \
+    && install -D target/dist/flotilla /programs/flotilla \
+    && /programs/flotilla fetch-programs /programs \
+    && .ci/notices/gather /notices
 
 FROM ${BASE_IMAGE}
-# git asks credential helpers and fetches remote bases; ssh-keygen and gpgv check signatures.
-# ssh-keygen also refuses a user id that has no name.
+# git asks credential helpers and fetches remote bases, ssh reaches SSH remotes, and ssh-keygen and gpgv check signatures.
+# ssh and ssh-keygen refuse a user id that has no name.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git gpgv openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 65532 flotilla \
     && useradd --uid 65532 --gid 65532 --create-home --no-log-init flotilla
 COPY --from=build /programs/ /usr/local/bin/
+COPY --from=build /notices/ /usr/share/doc/flotilla/
 LABEL org.opencontainers.image.title="Flotilla" \
       org.opencontainers.image.description="A multi-cluster GitOps reconciler" \
       org.opencontainers.image.licenses="Apache-2.0"

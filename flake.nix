@@ -7,7 +7,7 @@
     { self, nixpkgs }:
     let
       inherit (nixpkgs) lib;
-      manifest = (builtins.fromTOML (builtins.readFile ./Cargo.toml)).package;
+      manifest = builtins.fromTOML (builtins.readFile ./Cargo.toml);
       forEachSystem =
         make: lib.genAttrs [ "x86_64-linux" "aarch64-linux" ] (system: make system nixpkgs.legacyPackages.${system});
 
@@ -30,15 +30,14 @@
       packages = forEachSystem (
         system: pkgs: {
           default = pkgs.rustPlatform.buildRustPackage {
-            pname = manifest.name;
-            inherit (manifest) version;
+            pname = manifest.package.name;
+            inherit (manifest.workspace.package) version;
             src = self;
             cargoLock.lockFile = ./Cargo.lock;
-            # perl configures the vendored OpenSSL.
+            buildType = "dist";
             nativeBuildInputs = [
               pkgs.installShellFiles
               pkgs.makeBinaryWrapper
-              pkgs.perl
             ];
             # The tests are among the checks, so that installing does not wait for them.
             doCheck = false;
@@ -47,10 +46,11 @@
                 $out/bin/flotilla completion $shell > flotilla.$shell
               done
               installShellCompletion flotilla.{bash,fish,zsh}
+              install -D --mode=644 --target-directory=$out/share/doc/flotilla LICENSE NOTICE
               wrapProgram $out/bin/flotilla --suffix PATH : ${lib.makeBinPath (helpers pkgs)}
             '';
             meta = {
-              inherit (manifest) description;
+              inherit (manifest.package) description;
               license = lib.licenses.asl20;
               mainProgram = "flotilla";
             };
@@ -74,11 +74,13 @@
               ++ controlPlane pkgs
               ++ [
                 pkgs.actionlint
+                pkgs.cargo-deny
                 pkgs.clippy
                 pkgs.nodejs
                 pkgs.prometheus.cli
                 pkgs.rust-analyzer
                 pkgs.rustfmt
+                pkgs.shellcheck
               ];
           };
         }

@@ -33,10 +33,12 @@ fn pull_gives_the_same_objects_as_push_and_switching_writes_nothing() {
     let agent = world.start_agent(&format!("http://{address}"));
     hub.site().reaches(&commit, HEALTHY);
     for like in &objects {
-        let [pushed, pulled] = [0, 2].map(|index| {
-            let live = world.members[index].get(like);
+        let content_on = |member: &Member| {
+            let live = member.get(like);
             json!([live["spec"], live["data"], live["metadata"]["labels"], live["metadata"]["annotations"]])
-        });
+        };
+        let pushed = content_on(&world.members[0]);
+        let pulled = content_on(&world.members[2]);
         assert_eq!(pushed, pulled);
     }
     eventually("its capacity is published", || world.status()["clusters"][2]["status"]["nodeSummary"]["readyNum"] == 2);
@@ -45,13 +47,15 @@ fn pull_gives_the_same_objects_as_push_and_switching_writes_nothing() {
     world.write_objects("clusters.json", &MEMBERS.map(cluster));
     drop(hub);
     world.assert_no_writes_during(|| {
-        let (commit, hub) = (world.push("Push instead"), world.run(&[]));
+        let commit = world.push("Push instead");
+        let hub = world.run(&[]);
         hub.site().reaches(&commit, HEALTHY);
         agent.waits_to_say("writes nothing more");
     });
     world.assert_no_writes_during(|| {
         world.members[2].edit(&objects[1], "data: {key: edited}");
-        pause(2000);
+        // An observer that starts after the edit still finds it unrepaired.
+        world.run(&["--observe-only"]).waits_to_say("/note on member3 would be updated");
     });
 }
 
@@ -59,10 +63,13 @@ fn pull_gives_the_same_objects_as_push_and_switching_writes_nothing() {
 fn a_cut_off_agent_repairs_and_deletes_nothing_and_a_silent_one_makes_its_cluster_unknown() {
     let mut world = World::new();
     let url = format!("http://{}", world.pull_member3());
-    let [kept, dropped] = ["kept", "dropped"].map(|name| config_map(name, "v"));
+    let kept = config_map("kept", "v");
+    let dropped = config_map("dropped", "v");
     world.write("fleet.json", &[fleet("failover: {failureThreshold: 2s}")]);
     let commit = world.deploy(&[kept.clone(), dropped.clone()], "placement: {}");
-    let (hub, agent, member) = (world.run(&[]), world.start_agent(&url), &world.members[2]);
+    let hub = world.run(&[]);
+    let agent = world.start_agent(&url);
+    let member = &world.members[2];
     hub.site().reaches(&commit, HEALTHY);
 
     world.proxies[2].inject(|request| (request.method == "DELETE").then_some(Fault::Status(500)));
@@ -72,10 +79,15 @@ fn a_cut_off_agent_repairs_and_deletes_nothing_and_a_silent_one_makes_its_cluste
     });
     drop(hub);
     agent.waits_to_say("has no hub: the connection ended");
-    pause(500);
+    let repairs_an_edit = || {
+        member.edit(&kept, "data: {key: edited}");
+        eventually("the drift is repaired", || member.get(&kept)["data"]["key"] == "v");
+    };
+    // The first repair follows any deletion that was on its way when the hub went.
+    repairs_an_edit();
     world.proxies[2].heal();
-    member.edit(&kept, "data: {key: edited}");
-    eventually("the drift is repaired", || member.get(&kept)["data"]["key"] == "v");
+    repairs_an_edit();
+    // The failed deletion's retry timer must not fire, so time has to pass.
     pause(5000);
     assert!(member.has(&dropped));
     let hub = world.run(&[]);
@@ -102,8 +114,9 @@ fn a_credential_is_for_one_cluster_and_is_rotated_and_revoked() {
     let note = config_map("note", "v");
     world.write("note.json", &[named_policy(&note, "placement: {}"), note.clone()]);
     world.push("Deploy");
-    let (hub, token, member) =
-        (world.run(&["--agent-credential-lifetime=8s"]), world.agent_token("member3"), &world.members[2]);
+    let hub = world.run(&["--agent-credential-lifetime=8s"]);
+    let token = world.agent_token("member3");
+    let member = &world.members[2];
     let agent = world.agent("member3", "member3", &url, &token);
     eventually("it gets its own works", || member.has(&note));
     let credential = || {
@@ -111,13 +124,11 @@ fn a_credential_is_for_one_cluster_and_is_rotated_and_revoked() {
         let encoded = member.call(Method::GET, &path, "", &Value::Null).1["data"]["credential"].take();
         world.attempt("base64", &["-d"], encoded.as_str().unwrap()).stdout
     };
-    let refusal = |ticket: &str, path: &str, method| {
-        hub.site().with_token(ticket).send(method, path, r#"{"physicalId": "elsewhere"}"#).text
+    let refusal = |bearer: &str, path: &str, method| {
+        hub.site().with_token(bearer).send(method, path, r#"{"physicalId": "elsewhere"}"#).text
     };
-    let (connect, register) = (
-        |ticket: &str| refusal(ticket, "/agent/connection", Method::GET),
-        |ticket: &str| refusal(ticket, "/agent/credential", Method::POST),
-    );
+    let connect = |bearer: &str| refusal(bearer, "/agent/connection", Method::GET);
+    let register = |bearer: &str| refusal(bearer, "/agent/credential", Method::POST);
     let first = credential();
     eventually("the credential is rotated, and the old one runs out", || {
         credential() != first && connect(&first).contains("expired")
@@ -167,15 +178,16 @@ fn get_describe_search_and_the_proxy_go_over_the_agents_connection() {
     world.repo.give_certificate();
     world.write("search.json", &[crate::searching::registry(&world, &["ConfigMap"], "targetCluster: {}")]);
     world.deploy(&[config_map("note", "v")], "placement: {}");
-    let blind = world.without_member3();
-    let (hub, _agent) = (world.run(&[&blind, "--cluster-proxy"]), world.start_agent(&url));
+    let without_member3 = world.without_member3();
+    let hub = world.run(&[&without_member3, "--cluster-proxy"]);
+    let _agent = world.start_agent(&url);
     hub.waits_to_say(HEALTHY);
     let binding =
         "roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: Group, name: 'flotilla:operators'}]";
     world.members[2].create("someone", &object("rbac.authorization.k8s.io/v1", "RoleBinding", "operators", binding));
     let as_user = |token: &str, words: &str| {
         std::fs::write(world.path("own-token"), token).unwrap();
-        let words = format!("{words} {blind} --hub={url} --hub-token-file=../own-token");
+        let words = format!("{words} {without_member3} --hub={url} --hub-token-file=../own-token");
         world.flotilla(&words.split(' ').collect::<Vec<_>>())
     };
     let note = format!("cm note -n {} -C member3", world.name);

@@ -3,7 +3,7 @@
 use crate::support::http::{Server, base64};
 use crate::support::*;
 
-fn deploy_and_sync(world: &World, objects: &[Value]) -> repo::Run {
+fn deploy_and_sync(world: &World, objects: &[Value]) -> process::Run {
     world.deploy(objects, ON_MEMBER1);
     world.sync(&[])
 }
@@ -22,7 +22,7 @@ fn what_the_server_normalises_or_a_webhook_rewrites_is_not_drift() {
         &admission_hook(&world.name, "MutatingWebhookConfiguration", "deployments", &server.client_config()),
     );
     let canary = deployment("canary", 0, "app:1");
-    eventually("the webhook is in force", || {
+    eventually("the webhook is active", || {
         member.delete(&canary);
         image_of(&member.try_create("someone", &canary).1) == "mirror/app:1"
     });
@@ -127,8 +127,10 @@ fn what_controllers_fill_in_is_kept_and_is_not_drift() {
 #[test]
 fn a_fight_with_another_controller_backs_off_and_names_it() {
     let world = World::new();
-    let (settings, member) = (config_map("settings", "git"), &world.members[0]);
-    world.deploy(std::slice::from_ref(&settings), ON_MEMBER1);
+    let settings = config_map("settings", "git");
+    let member = &world.members[0];
+    let marker = config_map("marker", "git");
+    world.deploy(&[settings.clone(), marker.clone()], ON_MEMBER1);
     let daemon = world.run(&[]);
     eventually("Flotilla gives way", || {
         member.try_patch("stubborn-operator", &settings, "", "data: {key: theirs}");
@@ -136,7 +138,9 @@ fn a_fight_with_another_controller_backs_off_and_names_it() {
     });
     world.assert_no_writes_during(|| {
         member.patch("stubborn-operator", &settings, "", "data: {key: again}");
-        pause(2000);
+        // One watch delivers both edits in order, and the second is reported with no write.
+        member.edit(&marker, "metadata: {annotations: {flotilla.dev/paused: 'true'}}, data: {key: edited}");
+        daemon.waits_to_say("paused by flotilla.dev/paused");
     });
 }
 
@@ -154,7 +158,7 @@ fn a_fail_closed_webhook_goes_last_and_what_it_refuses_is_retried() {
     let hook = admission_hook(&world.name, "ValidatingWebhookConfiguration", "deployments", &server.client_config());
     deploy_and_sync(&world, &[hook.clone(), deployment("backend", 0, "app:1")]).exits(0);
     assert!(world.proxies[0].writes().last().unwrap().contains("validatingwebhookconfigurations"));
-    eventually("the webhook is in force", || {
+    eventually("the webhook is active", || {
         world.members[0].try_patch("someone", &deployment("backend", 0, ""), "", "spec: {paused: false}").0 != 200
     });
     world.deploy(&[hook, deployment("backend", 0, "app:2")], ON_MEMBER1);
@@ -274,9 +278,9 @@ fn nothing_paused_or_suspended_is_written_or_deleted() {
     eventually("it is deployed", || world.status()["synced"] == true);
     world.flotilla(&["pause", "-C", "member1", "--reason", "incident", "--repo", "/nonexistent"]).exits(0);
     world.flotilla(&["pause", "-C", "member1", "--reason", "drill"]).exits(0);
-    ["edited", "removed"].into_iter().for_each(|name| {
-        world.members[1].edit(&config_map(name, ""), "metadata: {annotations: {flotilla.dev/paused: 'true'}}")
-    });
+    for name in ["edited", "removed"] {
+        world.members[1].edit(&config_map(name, ""), "metadata: {annotations: {flotilla.dev/paused: 'true'}}");
+    }
     daemon.waits_to_say("cluster member1 is paused");
     let commit = world.deploy(&[config_map("edited", "two")], "");
     eventually("the rest proceeds", || {
@@ -297,9 +301,9 @@ fn nothing_paused_or_suspended_is_written_or_deleted() {
     assert!(world.flotilla(&["status"]).stdout.lines().next().unwrap().ends_with("PAUSED"));
     let _daemon = world.run(&[]);
     world.flotilla(&["resume", "--all"]).exits(0);
-    ["edited", "removed"].into_iter().for_each(|name| {
-        world.members[1].edit(&config_map(name, ""), "metadata: {annotations: {flotilla.dev/paused: null}}")
-    });
+    for name in ["edited", "removed"] {
+        world.members[1].edit(&config_map(name, ""), "metadata: {annotations: {flotilla.dev/paused: null}}");
+    }
     eventually("both catch up", || {
         [0, 1].into_iter().all(|member| value(member, "edited") == "two" && value(member, "removed").is_null())
     });
@@ -326,25 +330,28 @@ fn a_misspelt_field_is_refused_by_the_member_and_never_dropped() {
         ),
     ];
     world.deploy(&objects, ON_MEMBER1);
-    ["dta", "lables", "containerz", "scoop", "servce"]
-        .into_iter()
-        .fold(world.sync(&[]).exits(1), |run, field| run.says(field));
+    let mut run = world.sync(&[]).exits(1);
+    for field in ["dta", "lables", "containerz", "scoop", "servce"] {
+        run = run.says(field);
+    }
     assert!(objects.iter().all(|object| !world.members[0].has(object)));
 }
 
 #[test]
 fn a_live_object_that_is_too_deep_to_read_holds_only_itself() {
-    let (world, group) = (World::alone(), "deep.example.com");
+    let world = World::alone();
+    let group = "deep.example.com";
     let objects = |size: u32| {
         let widget = |name| object(&format!("{group}/v1"), "Widget", name, &format!("spec: {{size: {size}}}"));
         [loose_crd(&format!("{group}/v1"), "Widget"), widget("deep"), widget("plain")]
     };
     deploy_and_sync(&world, &objects(1)).exits(0);
-    let (member, abyss) = (&world.members[0], (0..200).fold(json!(1), |inner, _| json!([inner])));
+    let member = &world.members[0];
+    let nested = (0..200).fold(json!(1), |inner, _| json!([inner]));
     let path = format!("/apis/{group}/v1/namespaces/{}/widgets/deep", world.name);
     assert_eq!(
         member
-            .call(reqwest::Method::PATCH, &path, "application/merge-patch+json", &json!({"spec": {"abyss": abyss}}))
+            .call(reqwest::Method::PATCH, &path, "application/merge-patch+json", &json!({"spec": {"nested": nested}}))
             .0,
         200
     );

@@ -1,10 +1,10 @@
 //! HelmReleases, rendered by the real `helm`.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use crate::support::gitea::Gitea;
-use crate::support::http::{Server, base64};
+use crate::support::http::{Request, Server, base64, respond};
 use crate::support::*;
 
 const FROM_FOLDER: &str = "chart: {path: charts/shop}";
@@ -80,7 +80,8 @@ fn runs(world: &World) -> Vec<String> {
 
 /// `publish` makes a version available, and `chart` finds the newest.
 fn install_upgrade_and_remove(world: &World, chart: &str, publish: impl Fn(&str)) {
-    let (web, login) = (deployment("web", 0, ""), object("v1", "Secret", "login", ""));
+    let web = deployment("web", 0, "");
+    let login = object("v1", "Secret", "login", "");
     let shop = release("shop", &format!("{chart}, values: {{replicas: 6}}"));
     let anchor = config_map("anchor", "v");
     publish("1.0.0");
@@ -139,13 +140,16 @@ fn give_login(repo: &mut Repo, url: &str, password: &str) {
 
 #[test]
 fn a_chart_from_a_repository_does_the_same_and_outlasts_its_outage() {
-    let (mut world, author, is_down) = (World::new(), Repo::new(), Arc::new(AtomicBool::new(false)));
-    let (packages, down) = (author.path("packages"), is_down.clone());
+    let mut world = World::new();
+    let author = Repo::new();
+    let is_down = Arc::new(AtomicBool::new(false));
+    let packages = author.path("packages");
+    let down = is_down.clone();
     let server = Server::tls(move |request| {
+        if request.header("authorization") != format!("Basic {}", base64("dev:chart-password")) {
+            return Some((401, String::new(), Vec::new()));
+        }
         Some(match std::fs::read(packages.join(&request.path[1..])) {
-            _ if request.header("authorization") != format!("Basic {}", base64("dev:chart-password")) => {
-                (401, String::new(), Vec::new())
-            }
             Ok(file) if !down.load(Ordering::SeqCst) => (200, String::new(), file),
             _ => (503, String::new(), Vec::new()),
         })
@@ -176,9 +180,12 @@ fn a_chart_from_a_repository_does_the_same_and_outlasts_its_outage() {
 #[test]
 #[ignore = "heavy: needs gitea; run with --ignored"]
 fn a_chart_from_an_oci_registry_does_the_same() {
-    let (mut world, mut author, gitea) = (World::new(), Repo::new(), Gitea::start());
+    let mut world = World::new();
+    let mut author = Repo::new();
+    let gitea = Gitea::start();
     let host = gitea.url.trim_start_matches("https://");
-    [&mut world.repo, &mut author].into_iter().for_each(|repo| repo.trust(&gitea.certificate));
+    world.repo.trust(&gitea.certificate);
+    author.trust(&gitea.certificate);
     give_login(&mut world.repo, &gitea.url, &gitea.token);
     author.tool("helm", &["registry", "login", host, "--username=dev", "--password", &gitea.token]);
     let registry = format!("oci://{host}/dev");
@@ -193,7 +200,8 @@ fn a_chart_from_an_oci_registry_does_the_same() {
 
 #[test]
 fn a_failed_hook_stops_its_release_until_a_change_and_no_crash_runs_a_hook_twice() {
-    let (world, web) = (World::new(), deployment("web", 0, ""));
+    let world = World::new();
+    let web = deployment("web", 0, "");
     world.prepared_member();
     write_full_chart(&world, "1.0.0");
     world.deploy(&[release("shop", &format!("{FROM_FOLDER}, values: {{hookImage: broken}}"))], ON_MEMBER1);
@@ -220,7 +228,8 @@ fn a_failed_hook_stops_its_release_until_a_change_and_no_crash_runs_a_hook_twice
 #[test]
 fn a_chart_sees_each_members_apis_and_its_crds_go_first_also_on_upgrades() {
     let world = World::new();
-    let (group, seen) = (format!("{}.example.com", world.name), config_map("seen", ""));
+    let group = format!("{}.example.com", world.name);
+    let seen = config_map("seen", "");
     let asks = |api: &str| format!("{{{{ .Capabilities.APIVersions.Has `{api}` }}}}");
     let answers = format!(
         "{{{{ .Capabilities.KubeVersion.Version }}}} {} {}",
@@ -229,7 +238,8 @@ fn a_chart_sees_each_members_apis_and_its_crds_go_first_also_on_upgrades() {
     );
     world.members[1].create("someone", &widget_crd(&format!("only.{group}"), ""));
     write_chart(&world, "1.0.0");
-    let (crd, widget) = (widget_crd(&group, ""), object(&format!("{group}/v1"), "Widget", "w", ""));
+    let crd = widget_crd(&group, "");
+    let widget = object(&format!("{group}/v1"), "Widget", "w", "");
     world.write_objects("charts/shop/crds/widgets.json", std::slice::from_ref(&crd));
     write_templates(&world, "more.yaml", &[config_map("seen", &answers), widget.clone()]);
     world.deploy(&[release("shop", FROM_FOLDER)], "");
@@ -251,8 +261,8 @@ fn a_chart_sees_each_members_apis_and_its_crds_go_first_also_on_upgrades() {
 
 /// Two clusters and a release in `shop`.
 fn offline(spec: &str, placement: &str, others: &[Value]) -> Repo {
-    let (repo, shop) =
-        (Repo::new(), with(release("store", &format!("{FROM_FOLDER}, {spec}")), "metadata: {namespace: shop}"));
+    let repo = Repo::new();
+    let shop = with(release("store", &format!("{FROM_FOLDER}, {spec}")), "metadata: {namespace: shop}");
     write_chart(&repo, "1.0.0");
     let placing = policy("all", std::slice::from_ref(&shop), placement);
     repo.write_objects("fleet.json", &[&[cluster("a"), cluster("b"), shop, placing], others].concat());
@@ -301,11 +311,12 @@ fn a_charts_workloads_are_divided_overridden_explained_and_drilled() {
     write_templates(&repo, "database.yaml", std::slice::from_ref(&database));
     repo.flotilla(&["validate"]).exits(0).says("StatefulSet shop/database: it is divided");
     repo.write_objects("whole.json", &[named_policy(&database, "placement: {clusterAffinity: {clusterNames: [a]}}")]);
-    let [a, b] = ["a", "b"].map(|cluster| repo.rendered(cluster, &[]));
+    let a = repo.rendered("a", &[]);
+    let b = repo.rendered("b", &[]);
     let find = |objects: &[Value], name: &str| {
         objects.iter().find(|o| o["metadata"]["name"] == name).cloned().unwrap_or_default()
     };
-    let facts = |on: &[Value]| {
+    let summary = |on: &[Value]| {
         let web = find(on, "web");
         json!([
             web["spec"]["replicas"],
@@ -314,7 +325,7 @@ fn a_charts_workloads_are_divided_overridden_explained_and_drilled() {
             find(on, "database")["spec"]["replicas"]
         ])
     };
-    assert_eq!([facts(&a), facts(&b)], [json!([2, "app:1.0.0", "EUR", 2]), json!([2, "app:b", "USD", null])]);
+    assert_eq!([summary(&a), summary(&b)], [json!([2, "app:1.0.0", "EUR", 2]), json!([2, "app:b", "USD", null])]);
     let explained = repo.flotilla(&["explain", "deployment/web", "-n", "shop"]).exits(0).stdout;
     assert!(explained.contains("HelmRelease shop/store") && explained.contains("/spec/values/currency"), "{explained}");
     assert!(repo.flotilla(&["drill", "--fail=cluster=b"]).exits(0).stdout.contains("a: 4"));
@@ -360,4 +371,153 @@ fn common_habits_of_charts_are_accepted() {
     };
     assert_eq!(checksum(PASSWORD), checksum(PASSWORD));
     assert_ne!(checksum(PASSWORD), checksum(&PASSWORD.replace("shop-", "other-")));
+}
+
+type Requests = Arc<Mutex<Vec<Request>>>;
+
+/// Serves an author's packages. `/moved?URL` redirects to that URL.
+fn serve_packages(author: &Repo, is_tls: bool) -> (Server, Requests) {
+    let packages = author.path("packages");
+    let requests = Requests::default();
+    let seen = requests.clone();
+    let answer = move |request: Request| {
+        seen.lock().unwrap().push(request.clone());
+        match (request.path.strip_prefix("/moved?"), std::fs::read(packages.join(&request.path[1..]))) {
+            (Some(target), _) => (302, format!("location: {target}\r\n"), Vec::new()),
+            (None, Ok(file)) => (200, String::new(), file),
+            (None, Err(_)) => (404, String::new(), Vec::new()),
+        }
+    };
+    if is_tls {
+        return (Server::tls(move |request| Some(answer(request))), requests);
+    }
+    let server = Server::plain(move |mut stream| {
+        let answer = answer.clone();
+        async move {
+            let Some(request) = Request::read(&mut stream).await else { return };
+            let (code, headers, body) = answer(request);
+            respond(&mut stream, code, &headers, &body).await
+        }
+    });
+    (server, requests)
+}
+
+/// Packages each version, and has `helm` write the index.
+fn publish_versions(versions: &[&str]) -> Repo {
+    let author = Repo::new();
+    for version in versions {
+        write_chart(&author, version);
+        author.tool("helm", &["package", "charts/shop", "--destination=../packages"]);
+    }
+    author.tool("helm", &["repo", "index", "../packages"]);
+    author
+}
+
+fn set_in_index(author: &Repo, field: &str, value: Value) {
+    let path = author.path("packages/index.yaml");
+    let mut index: Value = serde_yaml::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    index["entries"]["shop"][0][field] = value;
+    std::fs::write(path, serde_yaml::to_string(&index).unwrap()).unwrap();
+}
+
+/// One cluster and a release from `server`, with nothing cached.
+fn consumer(server: &Server, version: &str) -> Repo {
+    let mut repo = Repo::new();
+    repo.trust(&server.certificate);
+    let shop = release("shop", &format!("chart: {{repository: '{}', name: shop, {version}}}", server.url()));
+    repo.write_objects("fleet.json", &[cluster("a"), policy("all", std::slice::from_ref(&shop), ""), shop]);
+    repo
+}
+
+#[test]
+fn an_archive_must_have_the_digest_that_its_index_gives() {
+    let author = publish_versions(&["1.0.0"]);
+    let (server, _) = serve_packages(&author, true);
+    consumer(&server, "version: 1.0.0").flotilla(&["validate"]).exits(0);
+    set_in_index(&author, "digest", "a".repeat(64).into());
+    consumer(&server, "version: 1.0.0").flotilla(&["validate"]).exits(1).says("but the index gives aaaa");
+}
+
+#[test]
+fn neither_an_index_nor_a_redirect_leads_to_plain_http() {
+    let author = publish_versions(&["1.0.0"]);
+    let (server, _) = serve_packages(&author, true);
+    let (plain, requests) = serve_packages(&author, false);
+    let site = format!("http://127.0.0.1:{}", plain.port);
+    for address in [format!("{site}/shop-1.0.0.tgz"), format!("moved?{site}/shop-1.0.0.tgz")] {
+        set_in_index(&author, "urls", json!([address]));
+        let repo = consumer(&server, "version: 1.0.0");
+        repo.flotilla(&["validate"]).exits(1).says("is not HTTPS, and --allow-endpoint does not list it");
+        assert!(requests.lock().unwrap().is_empty());
+        repo.flotilla(&["validate", "--allow-endpoint", &site]).exits(0);
+        requests.lock().unwrap().clear();
+    }
+}
+
+#[test]
+fn a_repositorys_login_goes_to_no_other_server() {
+    let author = publish_versions(&["1.0.0"]);
+    let (server, own_requests) = serve_packages(&author, true);
+    let (other, other_requests) = serve_packages(&author, false);
+    let site = format!("http://localhost:{}", other.port);
+    for address in [format!("{site}/shop-1.0.0.tgz"), format!("moved?{site}/shop-1.0.0.tgz")] {
+        set_in_index(&author, "urls", json!([address]));
+        let mut repo = consumer(&server, "version: 1.0.0");
+        give_login(&mut repo, &server.url(), "chart-password");
+        repo.flotilla(&["validate", "--allow-endpoint", &site]).exits(0);
+    }
+    let logins = |requests: Requests| -> Vec<bool> {
+        requests.lock().unwrap().iter().map(|request| !request.header("authorization").is_empty()).collect()
+    };
+    assert_eq!(logins(own_requests), [true; 3]);
+    assert_eq!(logins(other_requests), [false; 2]);
+}
+
+#[test]
+fn a_chart_from_a_repository_needs_a_version() {
+    let author = publish_versions(&["1.0.0"]);
+    let (server, _) = serve_packages(&author, true);
+    consumer(&server, "").flotilla(&["validate"]).exits(1).says("spec.chart.version: no version is given");
+    consumer(&server, "version: '*'").flotilla(&["validate"]).exits(0);
+
+    let mut repo = offline("", "", &[]);
+    repo.trust(&server.certificate);
+    let dependency = format!("dependencies: [{{name: shop, repository: '{}'}}]", server.url());
+    repo.write_text("charts/shop/Chart.yaml", format!("apiVersion: v2\nname: outer\nversion: 1.0.0\n{dependency}\n"));
+    repo.flotilla(&["validate"]).exits(1).says("no version is given");
+}
+
+#[test]
+fn a_range_gives_the_version_that_helm_pulls() {
+    let author = publish_versions(&["1.2.0", "1.10.0", "2.0.0", "3.0.0-rc.1"]);
+    let (server, _) = serve_packages(&author, true);
+    for range in ["*", "1.x", "~1.2", "v1.2.0", ">=1 <2 || 9", ">0.0.0-0"] {
+        let repo = consumer(&server, &format!("version: '{range}'"));
+        let shown = repo.tool("helm", &["show", "chart", "shop", "--repo", &server.url(), "--version", range]);
+        let version = documents(&shown)[0]["version"].as_str().unwrap().to_owned();
+        let web = repo.rendered("a", &[]).into_iter().find(|object| object["kind"] == "Deployment").unwrap();
+        assert_eq!(*image_of(&web), format!("app:{version}"), "{range}");
+    }
+    consumer(&server, "version: 4.x").flotilla(&["validate"]).exits(1).says("no version in its index is `4.x`");
+}
+
+#[test]
+#[ignore = "heavy: needs gitea; run with --ignored"]
+fn an_index_may_name_a_chart_in_a_registry_and_its_digest_still_counts() {
+    let mut author = publish_versions(&["1.0.0"]);
+    let gitea = Gitea::start();
+    let host = gitea.url.trim_start_matches("https://");
+    author.trust(&gitea.certificate);
+    author.tool("helm", &["registry", "login", host, "--username=dev", "--password", &gitea.token]);
+    author.tool("helm", &["push", "../packages/shop-1.0.0.tgz", &format!("oci://{host}/dev")]);
+    set_in_index(&author, "urls", json!([format!("oci://{host}/dev/shop:1.0.0")]));
+    let (server, _) = serve_packages(&author, true);
+    let validate = || {
+        let mut repo = consumer(&server, "version: 1.x");
+        repo.trust(&format!("{}{}", server.certificate, gitea.certificate));
+        repo.flotilla(&["validate"])
+    };
+    validate().exits(0);
+    set_in_index(&author, "digest", "a".repeat(64).into());
+    validate().exits(1).says("but the index gives aaaa");
 }

@@ -8,10 +8,23 @@ use crate::support::*;
 const VERSION: &str = "cluster.x-k8s.io/v1beta2";
 
 #[test]
+fn discovery_needs_a_namespace() {
+    let repo = Repo::new();
+    repo.write_objects("clusters.json", &[cluster("solo")]);
+    let discovering = ["validate", "--cluster-api-context=management"];
+    repo.flotilla(&discovering).exits(2).says("--cluster-api-namespace");
+    repo.flotilla(&[&discovering[..], &["--cluster-api-namespace="]].concat()).exits(2);
+    repo.flotilla(&[&discovering[..], &["--cluster-api-namespace=fleet"]].concat()).exits(0);
+}
+
+#[test]
 fn a_provisioned_cluster_joins_with_its_labels_outlasts_a_failed_list_and_leaves_when_deleted() {
     let mut world = World::alone();
     world.repo.set_env("FLOTILLA_CLUSTER_API_CONTEXT", "member1");
-    let (management, edge, note) = (world.prepared_member(), &world.members[2], config_map("note", "v"));
+    world.repo.set_env("FLOTILLA_CLUSTER_API_NAMESPACE", format!("{},another", world.name));
+    let management = world.prepared_member();
+    let edge = &world.members[2];
+    let note = config_map("note", "v");
     management.create("someone", &loose_crd(VERSION, "Cluster"));
     let authority = http::base64(&std::fs::read_to_string(SANDBOX.lock().unwrap().ca_file()).unwrap());
     let kubeconfig = fields(&format!(
@@ -34,6 +47,11 @@ fn a_provisioned_cluster_joins_with_its_labels_outlasts_a_failed_list_and_leaves
             management.call(Method::PATCH, &path, "application/apply-patch+yaml", &provisioned).0 < 300
         });
     };
+    let stranger = object(VERSION, "Cluster", "stranger", "status: {phase: Provisioned}");
+    eventually("a cluster in a namespace that was not named is stored", || {
+        let path = format!("/apis/{VERSION}/namespaces/default/clusters");
+        management.call(Method::POST, &path, "application/json", &stranger).0 == 201
+    });
     let members = || {
         json!(
             world.status()["clusters"]

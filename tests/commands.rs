@@ -140,12 +140,17 @@ fn init_starts_a_valid_repository_and_overwrites_nothing() {
     let contexts = ["prod", "arn:aws:eks:eu-west-1:1:cluster/Shop_EU", "admin@prod"]
         .map(|name| json!({"name": name, "context": {"cluster": "c"}}));
     std::fs::write(repo.path("kubeconfig"), json!({"contexts": contexts}).to_string()).unwrap();
-    repo.flotilla(&["init", "--kubeconfig=../kubeconfig"]).exits(0).says("3 Clusters");
+    repo.flotilla(&["init", "--kubeconfig=../kubeconfig"]).exits(2).says("no current context");
+    let mut init = vec!["init", "--kubeconfig=../kubeconfig"];
+    for context in &contexts {
+        init.extend(["--context", context["name"].as_str().unwrap()]);
+    }
+    repo.flotilla(&init).exits(0).says("3 Clusters");
     repo.write_objects("web.json", &[deployment("web", 1, "app")]);
     repo.flotilla(&["validate"]).exits(0).says("giving 3 objects on 3 clusters");
     let written = std::fs::read_to_string(repo.path("clone/fleet/clusters.yaml")).unwrap();
     assert!(written.contains("name: shop-eu") && written.contains("flotilla.dev/context: admin@prod"), "{written}");
-    repo.flotilla(&["init", "--kubeconfig=../kubeconfig"]).exits(1).says("exists already");
+    repo.flotilla(&init).exits(1).says("exists already");
 }
 
 #[test]

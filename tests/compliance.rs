@@ -90,8 +90,8 @@ const CASES: &[(&str, &str, bool)] = &[
 #[test]
 fn no_rule_gets_one_verdict_offline_and_the_other_from_the_server() {
     let world = World::new();
-    let (mut rules, mut workloads) =
-        (vec![with(world.namespace(), "metadata: {labels: {env: prod}}"), config_map("limit", "2")], Vec::new());
+    let mut rules = vec![with(world.namespace(), "metadata: {labels: {env: prod}}"), config_map("limit", "2")];
+    let mut workloads = Vec::new();
     for (index, (expression, rest, _)) in CASES.iter().chain([&("false", "", true)]).enumerate() {
         let name = format!("{}-{index}", world.name);
         let constraints = "matchConstraints: {resourceRules: [{apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments]}]}";
@@ -115,16 +115,19 @@ fn no_rule_gets_one_verdict_offline_and_the_other_from_the_server() {
         );
         workloads.push(with(requesting(deployment(&format!("case-{index}"), 3, "app:latest"), "1000m"), &marks));
     }
-    world.deploy(&rules, ON_MEMBER1);
-    world.sync(&[]).exits(0);
+    // The last policy and its binding deny everything. They are made after the rest, so the server loads them last.
+    for deployed in [&rules[..rules.len() - 2], &rules[..]] {
+        world.deploy(deployed, ON_MEMBER1);
+        world.sync(&[]).exits(0);
+    }
     let is_denied = |workload: &Value| {
         let (code, answer) = world.members[0].try_create("someone", workload);
         world.members[0].delete(workload);
         assert!(code == 201 || answer["message"].as_str().unwrap().contains("ValidatingAdmissionPolicy"), "{answer}");
         code != 201
     };
-    eventually("the policies are in force", || is_denied(&workloads[CASES.len()]));
-    pause(2000);
+    eventually("the policies are active", || is_denied(&workloads[CASES.len()]));
+
     world.deploy(&[rules, workloads.clone()].concat(), ON_MEMBER1);
     let offline = world.flotilla(&["validate"]).exits(1).stderr;
     for (index, (expression, rest, has_verdict)) in CASES.iter().enumerate() {
@@ -223,7 +226,7 @@ fn gatekeeper_and_kyverno_policies_are_distributed_and_their_denials_reported() 
         &admission_hook(&world.name, "ValidatingWebhookConfiguration", "services", &engine.client_config()),
     );
     let service = |name: &str| object("v1", "Service", name, "spec: {ports: [{port: 80}]}");
-    eventually("the webhook is in force", || {
+    eventually("the webhook is active", || {
         world.members[0].try_create("someone", &service("canary")).1.to_string().contains("team label")
     });
     world.deploy(&[&rules[..], &[service("web")]].concat(), "");
@@ -236,7 +239,7 @@ fn gatekeeper_and_kyverno_policies_are_distributed_and_their_denials_reported() 
 }
 
 #[test]
-fn parameters_get_their_defaults_and_doubtful_rules_deny_nothing() {
+fn parameters_get_their_defaults_and_uncertain_rules_deny_nothing() {
     let mut crd = widget_crd("example.com", "");
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = fields(
         "type: object, properties: {spec: {type: object, properties: {size: {type: integer, default: 1}, \
@@ -266,7 +269,8 @@ fn parameters_get_their_defaults_and_doubtful_rules_deny_nothing() {
             object(ADMISSION, "ValidatingAdmissionPolicy", "r", &spec),
             object(ADMISSION, "ValidatingAdmissionPolicyBinding", "r", binding),
         ];
-        let (repo, objects) = (Repo::new(), [&subjects[..], &rules].concat());
+        let repo = Repo::new();
+        let objects = [&subjects[..], &rules].concat();
         repo.write_objects("all.json", &[&objects[..], &[cluster("solo"), policy("all", &objects, "")]].concat());
         let said = repo.flotilla(&["validate"]).exits(0).stderr;
         assert_eq!(!said.contains("cannot be judged offline"), has_verdict, "{expression}\n{said}");

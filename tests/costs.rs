@@ -10,12 +10,14 @@ fn a_one_file_commit_parses_one_file_plans_its_templates_and_sends_one_request_t
     let write = |index, image: &str| {
         let objects = [deployment(&format!("app-{index}"), 0, image), config_map(&format!("app-{index}"), "v")];
         let mut placing = policy(&format!("app-{index}"), &objects, EVENLY);
-        (0..2).for_each(|selector| {
-            placing["spec"]["resourceSelectors"][selector]["name"] = format!("app-{index}").into()
-        });
+        for selector in 0..2 {
+            placing["spec"]["resourceSelectors"][selector]["name"] = format!("app-{index}").into();
+        }
         world.write(&format!("apps/{index}.json"), &[&objects[..], &[placing]].concat());
     };
-    (0..APPS).for_each(|index| write(index, "app:0"));
+    for index in 0..APPS {
+        write(index, "app:0");
+    }
     let commit = world.push("Deploy");
     let daemon = world.run(&["--log-level=trace"]);
     daemon.site().reaches(&commit, "Synced and healthy");
@@ -23,7 +25,8 @@ fn a_one_file_commit_parses_one_file_plans_its_templates_and_sends_one_request_t
     // Other tests change the members' capacity, which rightly has the whole fleet planned.
     eventually("only the file's own templates are planned", || {
         attempt += 1;
-        let (logged, writes) = (daemon.log().len(), world.writes().len());
+        let logged = daemon.log().len();
+        let writes = world.writes().len();
         write(7, &format!("app:{attempt}"));
         let commit = world.push("Change");
         daemon.site().reaches(&commit, "Synced and healthy");

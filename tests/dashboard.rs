@@ -13,9 +13,13 @@ const ENTER: &str = "\u{e007}";
 #[test]
 #[ignore = "heavy: needs chromedriver; run with --ignored"]
 fn the_page_follows_a_push_leads_to_a_failures_cause_and_keeps_markup_as_text() {
-    let (world, browser) = (World::new(), Browser::start());
+    let world = World::new();
+    let browser = Browser::start();
     let daemon = world.run(&["--listen=127.0.0.1:0"]);
     browser.open(&daemon.site().url);
+    browser.click("Log in");
+    browser.fill("token", &std::fs::read_to_string(daemon.token_file().unwrap()).unwrap().replace('\n', ENTER));
+    browser.shows("Log out");
     browser.shows("No revision is in force yet");
     browser.evaluate("window.loadedOnce = true");
     let is_inert =
@@ -80,13 +84,15 @@ fn the_page_follows_a_push_leads_to_a_failures_cause_and_keeps_markup_as_text() 
     );
     drop(daemon);
     browser.shows("Flotilla is not answering");
-    assert_eq!(browser.complaints(), [Value::Null; 0]);
+    assert_eq!(browser.console_errors(), [Value::Null; 0]);
 }
 
 #[test]
 #[ignore = "heavy: needs chromedriver; run with --ignored"]
 fn an_operator_promotes_a_rollout_and_a_viewer_cannot() {
-    let (mut world, browser, web) = (World::new(), Browser::start(), deployment("web", 1, "app:1"));
+    let mut world = World::new();
+    let browser = Browser::start();
+    let web = deployment("web", 1, "app:1");
     give_tokens(&mut world.repo);
     let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [member1]}}, {name: rest, manual: true}]";
     world.write("rollout.json", &[rollout_policy("web", std::slice::from_ref(&web), stages)]);
@@ -121,15 +127,18 @@ fn an_operator_promotes_a_rollout_and_a_viewer_cannot() {
     browser.shows("Complete");
     assert_eq!(image_of(&world.members[2].get(&web)), "app:2");
     assert!(daemon.log().contains("to stage rest who=\"on-call\""));
-    assert_eq!(browser.complaints(), [Value::Null; 0]);
+    assert_eq!(browser.console_errors(), [Value::Null; 0]);
 }
 
 #[test]
 #[ignore = "heavy: needs chromedriver and gitea; run with --ignored"]
 fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
-    let (mut world, gitea, browser) = (World::new(), Gitea::start(), Browser::start());
+    let mut world = World::new();
+    let gitea = Gitea::start();
+    let browser = Browser::start();
     world.connect_directly();
-    let (repo, address) = (&mut world.repo, format!("127.0.0.1:{}", free_port()));
+    let repo = &mut world.repo;
+    let address = format!("127.0.0.1:{}", free_port());
     let client = json!({"name": "Flotilla", "confidential_client": true, "redirect_uris": [format!("http://{address}/auth/callback")]});
     let client: Value = serde_json::from_str(&gitea.call(Method::POST, "user/applications/oauth2", client).1).unwrap();
     repo.trust(&gitea.certificate);
@@ -152,11 +161,11 @@ fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
         browser.shows("No revision is in force yet");
         browser.evaluate("fetch('/api/v1/session').then((answer) => answer.json())")["caller"].clone()
     };
-    let daemon = begin(&["--oidc-operator=preferred_username=dev"]);
+    let daemon = begin(&["--oidc-operator=sub=1"]);
     browser.fill("user_name", "dev");
     browser.fill("password", &format!("dev-password{ENTER}"));
     browser.click("Authorize");
-    assert_eq!(role(), json!({"name": "dev", "role": "operator"}));
+    assert_eq!(role(), json!({"name": "oidc:1 (dev)", "role": "operator"}));
     let forged = daemon.site().fetch("/auth/callback?code=a&state=b");
     assert!(forged.code == 403 && !forged.headers.contains_key("set-cookie"));
     drop(daemon);
@@ -165,7 +174,7 @@ fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
     assert_eq!(role()["role"], "viewer");
     drop(daemon);
     let daemon = begin(&["--oidc-viewer=groups=sre"]);
-    browser.shows("dev has no role");
+    browser.shows("oidc:1 (dev) has no role");
     drop(daemon);
 
     repo.push("Declare the clusters");
@@ -191,10 +200,11 @@ fn people_log_in_at_a_real_oidc_provider_and_get_the_role_of_their_claims() {
 
 /// Gets one as kubectl's login plugin would, for whoever is logged in at the provider.
 fn id_token(repo: &Repo, gitea: &Gitea, browser: &Browser, client: &Value) -> String {
-    let [id, secret, back] =
-        [&client["client_id"], &client["client_secret"], &client["redirect_uris"][0]].map(|it| it.as_str().unwrap());
-    let (start, common) =
-        (format!("{}/login/oauth", gitea.url.trim_end_matches('/')), format!("client_id={id}&redirect_uri={back}"));
+    let id = client["client_id"].as_str().unwrap();
+    let secret = client["client_secret"].as_str().unwrap();
+    let back = client["redirect_uris"][0].as_str().unwrap();
+    let start = format!("{}/login/oauth", gitea.url.trim_end_matches('/'));
+    let common = format!("client_id={id}&redirect_uri={back}");
     browser.open(&format!("{start}/authorize?{common}&response_type=code&state=s&scope=openid+email+profile"));
     let code = browser.evaluate("new URLSearchParams(location.search).get('code')");
     let form = format!("{common}&client_secret={secret}&grant_type=authorization_code&code={}", code.as_str().unwrap());

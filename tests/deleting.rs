@@ -50,7 +50,9 @@ fn a_renamed_path_is_refused_and_moving_files_within_it_writes_nothing() {
 #[test]
 fn the_brake_counts_deletions_and_lets_the_rest_proceed() {
     let world = World::new();
-    let (kept, old, new) = (config_maps("kept", 20), config_maps("old", 20), config_maps("new", 20));
+    let kept = config_maps("kept", 20);
+    let old = config_maps("old", 20);
+    let new = config_maps("new", 20);
     world.deploy(&[&kept[..], &old].concat(), ON_MEMBER1);
     world.sync(&[]).exits(0);
     world.deploy(&[&kept[..], &new].concat(), ON_MEMBER1);
@@ -63,7 +65,8 @@ fn the_brake_counts_deletions_and_lets_the_rest_proceed() {
 #[test]
 fn protected_kinds_wait_for_an_approval_that_covers_no_later_revision() {
     let world = World::new();
-    let (first, second) = (claim("first", "none"), claim("second", "none"));
+    let first = claim("first", "none");
+    let second = claim("second", "none");
     world.deploy(&[first.clone(), second.clone(), world.namespace(), config_map("stays", "v")], ON_MEMBER1);
     world.sync(&[]).exits(0);
     world.deploy(&[second.clone(), config_map("stays", "v")], ON_MEMBER1);
@@ -87,10 +90,11 @@ fn an_object_with_copied_labels_is_never_pruned() {
     let world = World::new();
     let service = |name| object("v1", "Service", name, "spec: {ports: [{port: 80}]}");
     deploy_then_remove(&world, &[service("ours")], ON_MEMBER1, || {
-        let (mut child, ours) = (service("child"), world.members[0].get(&service("ours")));
-        ["labels", "annotations"]
-            .into_iter()
-            .for_each(|field| child["metadata"][field] = ours["metadata"][field].clone());
+        let mut child = service("child");
+        let ours = world.members[0].get(&service("ours"));
+        for field in ["labels", "annotations"] {
+            child["metadata"][field] = ours["metadata"][field].clone();
+        }
         world.members[0].create("operator", &child);
     });
     world.sync(&["--allow-prune"]).exits(0);
@@ -135,7 +139,9 @@ fn another_fleet_neither_takes_nor_prunes_and_another_source_is_braked() {
 #[test]
 fn a_refused_prune_is_reported_and_retried_after_a_restart() {
     let world = World::new();
-    let (guarded, member, name) = (config_map("guarded", "v"), &world.members[0], &world.name);
+    let guarded = config_map("guarded", "v");
+    let member = &world.members[0];
+    let name = &world.name;
     let api = "admissionregistration.k8s.io/v1";
     let rules = "resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [configmaps]}]";
     let selector = format!("namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {name}}}}}");
@@ -159,9 +165,10 @@ fn a_refused_prune_is_reported_and_retried_after_a_restart() {
         member.has(&config_map("canary", ""))
     };
     deploy_then_remove(&world, std::slice::from_ref(&guarded), ON_MEMBER1, || {
-        [&rule, &binding].into_iter().for_each(|o| drop(member.create("admin", o)))
+        member.create("admin", &rule);
+        member.create("admin", &binding);
     });
-    eventually("the policy is in force", is_guarded);
+    eventually("the policy is active", is_guarded);
     world.sync(&[]).exits(1).says("cannot be pruned").says("no deleting");
     member.delete(&binding);
     eventually("the policy is lifted", || !is_guarded());
@@ -184,7 +191,7 @@ fn a_finalizer_that_never_clears_is_reported_and_holds_nothing_up() {
 }
 
 #[test]
-fn an_exempt_or_preserved_object_is_let_go_and_not_deleted() {
+fn an_exempt_or_preserved_object_is_orphaned_and_not_deleted() {
     let exempt = with(config_map("exempt", "v"), "metadata: {annotations: {flotilla.dev/prune: disabled}}");
     for (object, spec) in [(exempt, ""), (config_map("preserved", "v"), "preserveResourcesOnDeletion: true")] {
         let world = World::new();
@@ -222,7 +229,8 @@ fn two_names_for_one_cluster_delete_nothing() {
 #[test]
 fn new_objects_do_not_dilute_the_share_that_the_brake_holds() {
     let world = World::new();
-    let (kept, old) = (config_maps("kept", 29), config_maps("old", 11));
+    let kept = config_maps("kept", 29);
+    let old = config_maps("old", 11);
     world.deploy(&[&kept[..], &old].concat(), ON_MEMBER1);
     world.sync(&[]).exits(0);
     world.deploy(&[kept, config_maps("new", 11)].concat(), ON_MEMBER1);

@@ -1,20 +1,26 @@
 //! The demo, used as its instructions say.
 
-use crate::support::world::Turn;
+use crate::support::world::SandboxLock;
 use crate::support::*;
 
 #[test]
 #[ignore = "heavy: starts a second sandbox; run with --ignored"]
 fn the_demo_deploys_fails_over_and_leaves_nothing_behind() {
-    let (_turn, mut repo) = (Turn::alone(), Repo::new());
-    let cache =
-        std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), Into::into);
+    let _lock = SandboxLock::exclusive();
+    let mut repo = Repo::new();
+    let cache = match std::env::var_os("XDG_CACHE_HOME") {
+        Some(folder) => folder.into(),
+        None => std::env::home_dir().unwrap().join(".cache"),
+    };
     repo.set_env("XDG_CACHE_HOME", cache);
-    std::env::vars()
-        .filter(|(name, _)| name.starts_with("SSL_") || name.ends_with("_PROXY"))
-        .for_each(|(name, value)| repo.set_env(&name, value));
+    for (name, value) in std::env::vars() {
+        if name.starts_with("SSL_") || name.ends_with("_PROXY") {
+            repo.set_env(&name, value);
+        }
+    }
     repo.set_env("FLOTILLA_STATE_DIR", repo.path("state"));
-    let (demo, folder) = (repo.spawn(&["demo"]), repo.path("state/demo"));
+    let demo = repo.spawn(&["demo"]);
+    let folder = repo.path("state/demo");
     demo.waits_to_say("Synced and healthy");
     assert_eq!(demo.site().get("fleet")["state"], "Synced and healthy");
     repo.address = folder.join("fleet").display().to_string();

@@ -28,7 +28,9 @@ fn a_push_reaches_the_members_and_status_comes_back() {
 #[test]
 fn hand_edits_deletions_and_a_removed_label_are_repaired() {
     let world = World::new();
-    let (settings, web, member) = (config_map("settings", "git"), deployment("web", 1, "app:1"), &world.members[0]);
+    let settings = config_map("settings", "git");
+    let web = deployment("web", 1, "app:1");
+    let member = &world.members[0];
     world.deploy(&[settings.clone(), web.clone()], ON_MEMBER1);
     let _daemon = world.run(&[]);
     eventually("it is deployed", || member.has(&settings) && member.has(&web));
@@ -94,7 +96,7 @@ fn a_large_crd_its_namespace_and_its_resource_land_from_one_commit() {
 }
 
 #[test]
-fn a_broken_commit_changes_nothing_and_the_last_good_one_stays_in_force_after_a_restart() {
+fn a_broken_commit_changes_nothing_and_the_last_good_one_stays_active_after_a_restart() {
     let world = World::new();
     let settings = config_map("settings", "good");
     let good = world.deploy(std::slice::from_ref(&settings), "");
@@ -134,6 +136,7 @@ fn a_second_sync_or_an_idle_run_makes_no_write_and_no_commit() {
                 "spec: {containers: [{name: a, image: a, resources: {requests: {cpu: 10m}}}]}",
             );
             world.members[0].create("someone", &pod);
+            // Flotilla sums up pods at intervals, and would never count one that came and went between two sums.
             pause(500);
             world.members[0].delete(&pod);
         }
@@ -158,7 +161,8 @@ fn a_plain_folder_is_watched() {
 #[test]
 fn text_that_yaml_would_spoil_arrives_unchanged() {
     let world = World::new();
-    let (mut settings, text) = (config_map("settings", ""), "a\u{85}b\u{7f}c\u{2028}d\u{ffff}e🚀");
+    let mut settings = config_map("settings", "");
+    let text = "a\u{85}b\u{7f}c\u{2028}d\u{ffff}e🚀";
     settings["data"]["key"] = text.into();
     world.deploy(std::slice::from_ref(&settings), ON_MEMBER1);
     world.sync(&[]).exits(0);

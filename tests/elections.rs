@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use crate::support::process::Daemon;
 use crate::support::proxy::Proxy;
-use crate::support::repo::Daemon;
 use crate::support::*;
 
 /// Which replica made each write to a member, in order.
@@ -22,7 +22,9 @@ fn replica(world: &World, number: usize, writers: &Writers) -> Replica {
         kubeconfig = kubeconfig.replace(&format!(":{}\"", shared.server.port), &format!(":{}\"", own.server.port));
         let writers = writers.clone();
         own.inject(move |request| {
-            writers.lock().unwrap().extend((request.is_write() && !request.path.contains("/leases")).then_some(number));
+            if request.is_write() && !request.path.contains("/leases") {
+                writers.lock().unwrap().push(number);
+            }
             None
         });
     }
@@ -42,7 +44,8 @@ fn replica(world: &World, number: usize, writers: &Writers) -> Replica {
 
 #[test]
 fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_never_two_writers() {
-    let (world, writers) = (World::new(), Writers::default());
+    let world = World::new();
+    let writers = Writers::default();
     world.prepared_member();
     let stages = MEMBERS.map(|name| json!({"name": name, "clusterAffinity": {"clusterNames": [name]}, "soak": "2s"}));
     let web = |image| deployment("web", 4, image);
@@ -69,13 +72,15 @@ fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_nev
                 let writers = writers.clone();
                 leader.proxies[0].inject(move |request| {
                     let is_lease = request.path.contains("/leases");
-                    writers.lock().unwrap().extend((request.is_write() && !is_lease).then_some(number - 1));
+                    if request.is_write() && !is_lease {
+                        writers.lock().unwrap().push(number - 1);
+                    }
                     is_lease.then_some(Fault::Hang)
                 });
             }
         }
         standby.daemon.waits_to_say("leading");
-        // It wakes to drift that it would love to repair.
+        // The old leader wakes to drift, which it must not repair.
         world.members[0].edit(&web(""), "metadata: {annotations: {flotilla.dev/digest: edited}}");
         eventually("the new leader writes", || writers.lock().unwrap().last() == Some(&number));
         leader.daemon.signal(libc::SIGCONT);
@@ -87,7 +92,8 @@ fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_nev
     }
     assert!(writers.lock().unwrap().is_sorted(), "{writers:?}");
 
-    let (last, commit) = (replica(&world, 4, &writers), world.git(&["rev-parse", "HEAD"]));
+    let last = replica(&world, 4, &writers);
+    let commit = world.git(&["rev-parse", "HEAD"]);
     last.daemon.waits_to_say("standing by");
     assert_eq!(leader.daemon.stop(libc::SIGTERM), Some(0));
     last.daemon.waits_to_say("leading");
@@ -97,7 +103,8 @@ fn a_leader_that_is_killed_frozen_or_cut_off_in_mid_rollout_is_replaced_with_nev
 
 #[test]
 fn a_takeover_keeps_a_pull_members_share_and_the_status_objects() {
-    let (mut world, writers) = (crate::status_objects::hosted(), Writers::default());
+    let mut world = crate::status_objects::hosted();
+    let writers = Writers::default();
     world.pull_member3();
     let web = |image| deployment("web", 4, image);
     let commit = world.deploy(&[web("v1")], EVENLY);

@@ -53,7 +53,8 @@ fn short_failures_move_nothing() {
             let before = probes();
             eventually("two probes fail", || probes() >= before + 2);
             world.proxies[1].heal();
-            pause(2500);
+            let before = probes();
+            eventually("a probe succeeds, and the next one starts", || probes() >= before + 2);
         }
     });
     assert!(!daemon.log().contains("is not ready"), "{}", daemon.log());
@@ -87,4 +88,19 @@ fn replicas_that_stay_unschedulable_move_to_clusters_with_room() {
     eventually("all are ready", || world.binding("web")["status"]["resourceStatus"]["readyReplicas"] == 5);
     let replicas = world.replicas(&web);
     assert!(replicas[0] == Some(3) && replicas.iter().flatten().sum::<u64>() == 5, "{replicas:?}");
+}
+
+#[test]
+fn the_descheduler_leaves_a_workload_with_claims_where_its_data_is() {
+    let world = World::alone();
+    let apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}";
+    let data = "{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], storageClassName: none, resources: {requests: {storage: 1Gi}}}}";
+    let spec =
+        format!("podManagementPolicy: Parallel, volumeClaimTemplates: [{data}], template: {{spec: {{{apart}}}}}");
+    let db = with(deployment("db", 5, "app:1"), &format!("kind: StatefulSet, spec: {{{spec}}}"));
+    world.write("fleet.json", &[fleet("descheduler: {unschedulableFor: 2s}")]);
+    world.deploy(std::slice::from_ref(&db), "placement: {replicaScheduling: {replicaDivisionPreference: Aggregated}}");
+    let daemon = world.run(&[]);
+    daemon.waits_to_say("its volumes could not follow them");
+    assert_eq!(world.replicas(&db), [Some(5), None, None]);
 }

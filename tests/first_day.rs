@@ -1,6 +1,19 @@
-//! Trying Flotilla beside another tool: `run --observe-only` and `doctor`.
+//! Trying Flotilla beside another tool: `init`, `run --observe-only` and `doctor`.
 
 use crate::support::*;
+
+#[test]
+fn init_takes_the_current_context_and_no_other() {
+    let repo = Repo::new();
+    let contexts = ["customer-prod", "dev"].map(|name| json!({"name": name, "context": {"cluster": name}}));
+    let kubeconfig = json!({"contexts": contexts, "current-context": "dev"});
+    std::fs::write(repo.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let written = repo.flotilla(&["init", "--kubeconfig=../kubeconfig"]).exits(0);
+    repo.write_objects("web.json", &[deployment("web", 1, "app")]);
+    let rendered = repo.flotilla(&["render", "-o", "json"]).exits(0).json();
+    assert_eq!(Vec::from_iter(rendered["clusters"].as_object().unwrap().keys()), ["dev"]);
+    written.says("1 Cluster (dev)");
+}
 
 #[test]
 fn an_observer_says_what_it_would_change_and_writes_nothing() {
@@ -56,8 +69,8 @@ fn the_doctor_names_what_is_wrong_and_how_to_fix_it() {
     let token = world.kubectl(&format!("--context=member1 -n {} create token weak", world.name)).exits(0).stdout;
     let authority = clusters::SANDBOX.lock().unwrap().ca_file();
     world.write_kubeconfig(|cluster, user| {
-        (*cluster, *user) =
-            (json!({"server": member.url, "certificate-authority": authority}), json!({"token": token.trim()}))
+        *cluster = json!({"server": member.url, "certificate-authority": authority});
+        *user = json!({"token": token.trim()});
     });
     world.proxies[1].partition();
     let checks = world.flotilla(&["doctor", &world.address, "-o", "json"]).exits(1).json()["checks"].take();

@@ -11,7 +11,8 @@ use crate::support::*;
 #[test]
 #[ignore = "heavy: needs gitea; run with --ignored"]
 fn a_pull_request_on_gitea_gets_one_comment_and_its_merge_a_commit_status() {
-    let (mut world, gitea) = (World::new(), Gitea::start());
+    let mut world = World::new();
+    let gitea = Gitea::start();
     gitea.host(&mut world.repo, "fleet");
     world.repo.trust(&gitea.certificate);
     world.repo.set_env("FLOTILLA_FORGE_TOKEN", &gitea.token);
@@ -112,7 +113,9 @@ fn mock(repo: &mut Repo, flavour: &'static str, has_earlier: bool) -> (Server, A
         }
         _ => [("GITLAB_CI", "true"), ("CI_PROJECT_PATH", "team/fleet"), ("CI_MERGE_REQUEST_IID", "5")],
     };
-    job.into_iter().for_each(|(name, value)| repo.set_env(name, value));
+    for (name, value) in job {
+        repo.set_env(name, value);
+    }
     repo.set_env(if flavour == "github" { "GITHUB_API_URL" } else { "CI_API_V4_URL" }, format!("{}/api", server.url()));
     (server, writes)
 }

@@ -46,7 +46,9 @@ fn tunnel() -> (Server, Arc<AtomicUsize>) {
 #[test]
 #[ignore = "heavy: needs gitea; run with --ignored"]
 fn a_gitea_with_a_private_ca_serves_a_long_history_submodules_and_tags_through_a_proxy() {
-    let (mut world, mut module, gitea) = (World::new(), Repo::new(), Gitea::start());
+    let mut world = World::new();
+    let mut module = Repo::new();
+    let gitea = Gitea::start();
     gitea.host(&mut world.repo, "fleet");
     gitea.host(&mut module, "apps");
     let commits = ["0", "1", "2", "3", "4"].map(|value| world.deploy(&[config_map("settings", value)], ON_MEMBER1));
@@ -89,7 +91,8 @@ fn a_gitea_with_a_private_ca_serves_a_long_history_submodules_and_tags_through_a
 
 #[test]
 fn a_folder_that_becomes_a_submodule_is_loaded_or_refused_and_never_read_as_empty() {
-    let (world, module) = (World::new(), Repo::new());
+    let world = World::new();
+    let module = Repo::new();
     world.write("apps/all.json", &[config_map("mounted", "plain")]);
     world.deploy(&[config_map("settings", "v")], ON_MEMBER1);
     world.sync(&[]).exits(0);
@@ -109,7 +112,8 @@ fn run_follows_new_tags_in_its_range() {
         world.git(&["tag", version]);
         world.git(&["push", "origin", version]);
     };
-    ["v1.0.0", "v2.0.0"].into_iter().for_each(tag);
+    tag("v1.0.0");
+    tag("v2.0.0");
     let _daemon = world.run(&["--semver=^1"]);
     eventually("the first is deployed", || live(&world, "settings") == "v1.0.0");
     tag("v1.1.0");

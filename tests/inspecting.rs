@@ -1,6 +1,6 @@
 //! `get`, `describe`, `logs`, `exec` and `top`, across members.
 
-use crate::support::repo::Run;
+use crate::support::process::Run;
 use crate::support::*;
 
 /// A Deployment with one running pod on each member, and a ConfigMap beside it.
@@ -74,7 +74,8 @@ fn get_prints_what_kubectl_prints_for_every_member() {
     assert_eq!(cells(&everywhere.stdout, &["DATA", "AGE", "LABELS"])[3], [&world.name, "settings", "member3", "Y"]);
     let list = world.ask("get deploy -o json").exits(0).json();
     assert_eq!(documents(&world.ask("get deploy -o yaml").stdout), std::slice::from_ref(&list));
-    let (last, metadata) = (&list["items"][2], &list["items"][2]["metadata"]);
+    let last = &list["items"][2];
+    let metadata = &list["items"][2]["metadata"];
     assert_eq!([&last["kind"], &metadata["annotations"]["flotilla.dev/cluster"]], ["Deployment", "member3"]);
     assert!(metadata["managedFields"].is_null());
 
@@ -113,7 +114,9 @@ fn get_prints_what_kubectl_prints_for_every_member() {
 fn a_long_list_is_read_whole_and_a_watch_outlasts_a_lost_member() {
     let world = World::new();
     let member = world.prepared_member();
-    config_maps("many", 510).iter().for_each(|object| drop(member.create("someone", object)));
+    for object in config_maps("many", 510) {
+        member.create("someone", &object);
+    }
     assert_eq!(world.ask("get cm").exits(0).stdout.matches("\nmany").count(), 510);
 
     let watch = world.spawn(&["get", "cm", "late", "-w", "-n", &world.name]);
@@ -132,7 +135,8 @@ fn a_long_list_is_read_whole_and_a_watch_outlasts_a_lost_member() {
 
 #[test]
 fn logs_merge_a_workloads_pods_and_follow_new_ones() {
-    let (world, pod) = (running(), object("v1", "Pod", "", ""));
+    let world = running();
+    let pod = object("v1", "Pod", "", "");
     for proxy in &world.proxies {
         proxy.inject(|request| request.path.contains("/log?").then_some(Fault::Text("one\ntwo")));
     }
@@ -200,7 +204,7 @@ fn a_followed_log_goes_on_from_its_last_line_after_a_cut_a_refusal_and_silence()
 }
 
 #[test]
-fn exec_runs_only_where_there_is_no_doubt() {
+fn exec_runs_only_when_the_member_is_certain() {
     let world = running();
     let attempts = || {
         world

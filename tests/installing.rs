@@ -5,13 +5,14 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use flotilla::sandbox::{SERVICE_ADDRESS, locate};
+use flotilla::sandbox::SERVICE_ADDRESS;
+use flotilla_system::programs::locate;
 use reqwest::Method;
 
 use crate::remotes::{TOKEN, serve_over_https};
 use crate::support::http::base64;
 use crate::support::node::{Node, SHELL_IMAGE, forward, with_real_node};
-use crate::support::repo::{Daemon, Run};
+use crate::support::process::{Daemon, Run};
 use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -86,6 +87,8 @@ fn bad_values_are_refused() {
         (HUB, "ingress: {enabled: false}", "needs publicUrl"),
         (HUB, "auth: {oidc: {viewers: [], operators: []}}", "needs viewers or operators"),
         (HUB, "serviceAccount: {create: false}", "give serviceAccount.name"),
+        (HUB, "clusterApi: {namespaces: []}", "needs clusterApi.namespaces"),
+        (HUB, "members: {secretNamespace: default, secretNames: []}", "list members.secretNames"),
         (AGENT, "cluster: ''", "/cluster"),
         (AGENT, "hub: {url: 'http://flotilla.example.com'}", "/hub/url"),
         (AGENT, "replicas: 2", "replicas"),
@@ -113,6 +116,46 @@ fn the_charts_use_only_flags_and_variables_that_exist() {
             .collect();
         assert!(unknown.is_empty(), "{chart}: {unknown:?}");
     }
+}
+
+fn read_yaml(file: &str) -> Value {
+    serde_saphyr::from_str(&fs::read_to_string(Path::new(ROOT).join(file)).unwrap()).unwrap()
+}
+
+#[test]
+fn no_workflow_leaves_its_token_in_the_checkout() {
+    let mut files = vec!["deploy/ci/github-actions.yml".to_owned()];
+    for entry in Path::new(ROOT).join(".github/workflows").read_dir().unwrap() {
+        files.push(entry.unwrap().path().display().to_string());
+    }
+    for file in files {
+        let workflow = read_yaml(&file);
+        let steps = workflow["jobs"].as_object().unwrap().values().flat_map(|job| job["steps"].as_array().unwrap());
+        let checkouts: Vec<_> = steps.filter(|step| step["uses"].to_string().contains("actions/checkout")).collect();
+        assert!(!checkouts.is_empty(), "{file}");
+        assert!(checkouts.iter().all(|step| step["with"]["persist-credentials"] == false), "{file}");
+    }
+}
+
+/// Runs the job's script as a runner would, on a branch that has a program and a link of its own.
+#[test]
+fn the_gitlab_job_runs_nothing_from_the_checkout_and_follows_no_link_out_of_it() {
+    let mut repo = Repo::new();
+    let job = &read_yaml("deploy/ci/gitlab-ci.yml")["flotilla-plan"];
+    repo.write_objects("clusters.json", &[cluster("solo")]);
+    repo.push("Start");
+    repo.write_text(".flotilla-bin/bin/flotilla", "#!/bin/sh\ntouch ../was-run\n");
+    repo.tool("chmod", &["+x", ".flotilla-bin/bin/flotilla"]);
+    std::os::unix::fs::symlink("../was-written", repo.path("clone/.flotilla-quality.json")).unwrap();
+    repo.set_env("CI_PROJECT_DIR", repo.path("clone"));
+    let lines: Vec<_> = job["script"].as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect();
+    // The image has Flotilla on its PATH. There is no forge to comment on.
+    let installed = Path::new(env!("CARGO_BIN_EXE_flotilla")).parent().unwrap().display();
+    let script = format!("PATH='{installed}':$PATH\n{}", lines.join("\n").replace(" --comment", ""));
+    repo.attempt("sh", &["-ec", &script], "").exits(0);
+    assert!(!repo.path("was-run").exists() && !repo.path("was-written").exists());
+    let report = job["artifacts"]["reports"]["codequality"].as_str().unwrap();
+    assert_eq!(fs::read_to_string(repo.path("clone").join(report)).unwrap().trim(), "[]");
 }
 
 #[test]
@@ -176,7 +219,9 @@ fn route_to_hub(hub: Member) -> String {
 /// Returns the server, the remote's address there, and the Secret that reaches it.
 fn serve_over_ssh(repo: &Repo) -> (Daemon, String, Value) {
     let at = |name: &str| repo.path(name).display().to_string();
-    ["host", "id"].iter().for_each(|name| drop(repo.tool("ssh-keygen", &["-qN", "", "-ted25519", "-f", &at(name)])));
+    for name in ["host", "id"] {
+        repo.tool("ssh-keygen", &["-qN", "", "-ted25519", "-f", &at(name)]);
+    }
     fs::create_dir("/run/sshd").unwrap();
     let flags = format!(
         "-D -e -f/dev/null -oStrictModes=no -oPidFile=none -oListenAddress={SERVICE_ADDRESS}:22 -h{} -oAuthorizedKeysFile={}",
@@ -199,7 +244,8 @@ fn commit_version(repo: &Repo, version: u32) -> String {
         with(cluster("real"), "spec: {syncMode: Pull}"),
     ];
     repo.write_objects("clusters.json", &clusters);
-    let (settings, web) = (config_map("settings", &version.to_string()), deployment("web", version, SHELL_IMAGE));
+    let settings = config_map("settings", &version.to_string());
+    let web = deployment("web", version, SHELL_IMAGE);
     repo.write_text("chart/Chart.yaml", "{apiVersion: v2, name: settings, version: 1.0.0}");
     repo.write_text("chart/templates/settings.yaml", settings.to_string());
     let on = |names: &str| format!("placement: {{clusterAffinity: {{clusterNames: [{names}]}}}}");
@@ -211,7 +257,8 @@ fn commit_version(repo: &Repo, version: u32) -> String {
 
 /// The Secrets that the hub's values name. Returns the certificate that it serves.
 fn give_hub_secrets(node: &Node, git_certificate: &str) -> String {
-    let (authority, token) = (read(node.sandbox.ca_file()), node.sandbox.token());
+    let authority = read(node.sandbox.ca_file());
+    let token = node.sandbox.token();
     let server = json!({"server": node.expose("by-context", 6443), "certificate-authority-data": base64(&authority)});
     let kubeconfig = json!({
         "clusters": [{"name": "member", "cluster": server}],
@@ -259,13 +306,13 @@ fn upgrade_hub(node: &Node, values: &Value) {
 }
 
 #[track_caller]
-fn has_in_force(node: &Node, commit: &str) {
-    eventually("the commit is in force", || node.repo.kubectl("-n hub get fleetsyncs -o json").stdout.contains(commit));
+fn wait_until_active(node: &Node, commit: &str) {
+    eventually("the commit is active", || node.repo.kubectl("-n hub get fleetsyncs -o json").stdout.contains(commit));
 }
 
 #[track_caller]
 fn reaches(node: &Node, commit: &str) {
-    has_in_force(node, commit);
+    wait_until_active(node, commit);
     node.repo.kubectl("-n hub wait --for=condition=Ready fleetsync/default --timeout=180s").exits(0);
     for (namespace, name) in [("hub", HUB), ("edge", AGENT)] {
         let log = node.repo.kubectl(&format!("-n {namespace} logs --tail=-1 -l app.kubernetes.io/name={name}"));
@@ -278,20 +325,29 @@ fn reaches(node: &Node, commit: &str) {
 #[ignore = "heavy: needs root, containerd, runc and sshd; run with --ignored"]
 fn helm_installs_upgrades_and_uninstalls_a_hub_and_an_agent_that_run_as_restricted_pods() {
     with_real_node(&["by-context", "by-secret"], |node| {
-        let (_logs, (git, _)) = (PodLogs, serve_over_https(&mut node.repo));
-        let (node, repo) = (&*node, &node.repo);
+        let _logs = PodLogs;
+        let (git, _) = serve_over_https(&mut node.repo);
+        let node = &*node;
+        let repo = &node.repo;
         forward(&format!("{SERVICE_ADDRESS}:8443"), format!("127.0.0.1:{}", git.port));
-        node.import_image(IMAGE, &["flotilla"], &[env!("CARGO_BIN_EXE_flotilla").as_ref(), &locate("helm").unwrap()]);
+        let helm_program = locate("helm").unwrap();
+        node.import_image(
+            IMAGE,
+            &["flotilla"],
+            &[env!("CARGO_BIN_EXE_flotilla").as_ref(), &helm_program, "/usr/bin/ssh".as_ref()],
+        );
         restrict_namespaces(node);
         accepts_every_template(node);
-        let (hub, edge) = (within(node, "hub"), within(node, "edge"));
-        let (first, certificate) = (commit_version(repo, 1), give_hub_secrets(node, &git.certificate));
+        let hub = within(node, "hub");
+        let edge = within(node, "edge");
+        let first = commit_version(repo, 1);
+        let certificate = give_hub_secrets(node, &git.certificate);
 
         let flags = ["daemon", "--export-all", &format!("--base-path={}", repo.path("").display())];
         let _anonymous = repo.start("git", &flags, "git.log");
         let least = fields(&format!("repository: {{url: 'git://{SERVICE_ADDRESS}/remote.git'}}"));
         helm(repo, "install -n hub --wait flotilla", HUB, &least).exits(0);
-        has_in_force(node, &first);
+        wait_until_active(node, &first);
 
         let hub_values = fields(&format!(
             "repository: {{url: 'https://{SERVICE_ADDRESS}:8443/remote.git', token: {{secretName: git}}, ca: {{secretName: git}}}}, \
@@ -319,7 +375,8 @@ fn helm_installs_upgrades_and_uninstalls_a_hub_and_an_agent_that_run_as_restrict
         });
 
         let logins = || hub.get(&secret("flotilla-auth", json!({})))["data"].take();
-        let (generated, identities) = (logins(), || copies().map(|copy| copy["metadata"]["uid"].clone()));
+        let generated = logins();
+        let identities = || copies().map(|copy| copy["metadata"]["uid"].clone());
         let viewer = repo.attempt("base64", &["-d"], generated["FLOTILLA_VIEWER_TOKEN"].as_str().unwrap()).stdout;
         fs::write(repo.path("hub.crt"), &certificate).unwrap();
         let client = Member::new(url.clone(), &repo.path("hub.crt"), "", "").client;
@@ -349,7 +406,8 @@ fn helm_installs_upgrades_and_uninstalls_a_hub_and_an_agent_that_run_as_restrict
         }
 
         // The hub moves to SSH and mends a CRD. The agent loses its token, and every right but to Deployments.
-        let ((_sshd, address, keys), original) = (serve_over_ssh(repo), identities());
+        let (_sshd, address, keys) = serve_over_ssh(repo);
+        let original = identities();
         hub.create("test", &keys);
         let crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "fleetsyncs.flotilla.dev", "");
         let names = hub.get(&crd)["spec"]["names"].take();
@@ -366,7 +424,15 @@ fn helm_installs_upgrades_and_uninstalls_a_hub_and_an_agent_that_run_as_restrict
         helm(repo, "upgrade -n edge --wait flotilla-agent", AGENT, &narrowed).exits(0);
         let asked = repo.kubectl("auth can-i --as=system:serviceaccount:edge:flotilla-agent get secrets -n hub");
         assert_eq!(asked.stdout.trim(), "no");
-        reaches(node, &commit_version(repo, 2));
+        let second = commit_version(repo, 2);
+        // The SSH address is another source to the members, each of which is listed once it is in reach.
+        eventually("every takeover is approved", || {
+            repo.flotilla(&["approve", "--all", "--repo=../remote.git", "--by=test"]);
+            // Polls slowly, since each attempt can push a decision.
+            pause(1000);
+            versions().iter().all(|version| version[0] == "2" || version[1] == 2)
+        });
+        reaches(node, &second);
         assert_eq!(json!(versions()), json!([["2", null], ["2", null], [null, 2]]));
 
         for (release, owner) in [(AGENT, &edge), (HUB, &hub)] {

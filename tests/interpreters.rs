@@ -10,7 +10,9 @@ fn customization(name: &str, api_version: &str, scripts: &[(&str, &str)]) -> Val
         name,
         &format!("spec: {{target: {{apiVersion: {api_version}, kind: Widget}}}}"),
     );
-    scripts.iter().for_each(|(key, script)| made["spec"]["customizations"][key] = json!({"luaScript": script}));
+    for (key, script) in scripts {
+        made["spec"]["customizations"][key] = json!({"luaScript": script});
+    }
     made
 }
 
@@ -48,7 +50,8 @@ const SCRIPTS: [(&str, &str); 6] = [
 ];
 
 fn answer_like_the_scripts(context: Value) -> Option<Value> {
-    let (request, object) = (&context["request"], &context["request"]["object"]);
+    let request = &context["request"];
+    let object = &context["request"]["object"];
     let patch = |path: &str, value: Value| json!({"patchType": "JSONPatch", "patch": base64(&json!([{"op": "add", "path": path, "value": value}]).to_string())});
     let items = request["aggregatedStatus"].as_array().into_iter().flatten();
     let mut response = match request["operation"].as_str().unwrap() {
@@ -62,7 +65,8 @@ fn answer_like_the_scripts(context: Value) -> Option<Value> {
         "InterpretStatus" => json!({"rawStatus": object.get("status").unwrap_or(&json!({}))}),
         _ => json!({}),
     };
-    (response["uid"], response["successful"]) = (request["uid"].clone(), true.into());
+    response["uid"] = request["uid"].clone();
+    response["successful"] = true.into();
     Some(json!({"response": response}))
 }
 
@@ -112,7 +116,8 @@ fn lua_divides_aggregates_retains_and_finds_dependencies() {
 
 #[test]
 fn an_https_webhook_divides_and_aggregates_only_if_the_operator_allows_it() {
-    let (world, server) = (World::new(), Server::webhook(answer_like_the_scripts));
+    let world = World::new();
+    let server = Server::webhook(answer_like_the_scripts);
     divide_and_aggregate(
         &world,
         "",
@@ -140,8 +145,8 @@ fn the_scale_subresource_divides_and_aggregates() {
 #[test]
 fn bad_scripts_and_webhooks_fail_only_their_own_templates() {
     let repo = Repo::new();
-    let (hanging, nonsense) =
-        (Server::webhook(|_| None), Server::webhook(|_| Some(json!({"response": {"uid": "other"}}))));
+    let hanging = Server::webhook(|_| None);
+    let nonsense = Server::webhook(|_| Some(json!({"response": {"uid": "other"}})));
     let script = |name: &str, body: &str| {
         customization(
             name,

@@ -19,11 +19,24 @@ pub fn trust_operators() -> Value {
     object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "operators", rules)
 }
 
+/// Has a talker's container print `line`, by typing it into a shell there that then exits with `code`.
+#[track_caller]
+fn make_say(repo: &Repo, pod: &str, line: &str, code: i32) {
+    // containerd closes an exec's input as soon as its output closes. Without the `exit`, the shell would replace itself
+    // with `cat`, whose output is the file, and the line could be lost on its way in.
+    let script = format!("cat >>/said; exit {code}");
+    let words = ["exec", "-i", pod, "--", "sh", "-c", &script];
+    repo.attempt(env!("CARGO_BIN_EXE_flotilla"), &words, &format!("{line}\n")).exits(code);
+    // After this, a line that `logs -f` does not show is the fault of `logs -f`.
+    eventually(&format!("the container prints {line:?}"), || repo.flotilla(&["logs", pod]).stdout.contains(line));
+}
+
 #[test]
 #[ignore = "heavy: needs root, containerd and runc; run with --ignored"]
 fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an_agent() {
     with_real_node(&[], |node| {
-        let (repo, web) = (&mut node.repo, talker("web", 2));
+        let repo = &mut node.repo;
+        let web = talker("web", 2);
         repo.write_objects("all.json", &[cluster("real"), named_policy(&web, "placement: {}"), web]);
         repo.push("Deploy");
         repo.sync(&["--wait"]).exits(0);
@@ -34,14 +47,15 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
             "{printed}"
         );
 
-        let (program, following) = (env!("CARGO_BIN_EXE_flotilla"), repo.spawn(&["logs", "deploy/web", "-f"]));
-        repo.attempt(program, &["exec", "-i", pods[0], "--", "sh", "-c", "cat >>/said; exit 7"], "typed in\n").exits(7);
+        let program = env!("CARGO_BIN_EXE_flotilla");
+        let following = repo.spawn(&["logs", "deploy/web", "-f"]);
+        make_say(repo, pods[0], "typed in", 7);
         following.waits_to_say(&format!("[real/{}/app] typed in", pods[0]));
         node.sandbox.stop("real").unwrap();
         following.waits_to_say(&format!("warning: real/{}/app: ", pods[0]));
         RUNTIME.block_on(node.sandbox.resume("real")).unwrap();
         node.sandbox.start_controllers("real").unwrap();
-        repo.attempt(program, &["exec", "-i", pods[0], "--", "sh", "-c", "cat >>/said"], "still here\n").exits(0);
+        make_say(repo, pods[0], "still here", 0);
         following.waits_to_say(&format!("[real/{}/app] still here", pods[0]));
         assert_eq!(["] started", "] typed in"].map(|words| following.log().matches(words).count()), [2, 1]);
         let on_terminal = format!("{program} exec -it deploy/web -- tty");
@@ -52,7 +66,8 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
         node.member.create("someone", &trust_operators());
         let daemon = repo.start(program, &["run", &repo.address, "--listen=127.0.0.1:0", "--cluster-proxy"], "hub.log");
         daemon.waits_to_say("Synced");
-        let [operator, viewer] = [OPERATOR, VIEWER].map(|token| repo.through_proxy(&daemon.site().url, "real", token));
+        let operator = repo.through_proxy(&daemon.site().url, "real", OPERATOR);
+        let viewer = repo.through_proxy(&daemon.site().url, "real", VIEWER);
         assert!(repo.kubectl(&format!("{operator} logs {}", pods[0])).exits(0).stdout.contains("typed in"));
         for over_websockets in ["true", "false"] {
             repo.set_env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", over_websockets);
@@ -62,7 +77,8 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
             assert_eq!(repo.attempt("kubectl", &words, "hush").exits(3).stdout, "HUSH");
         }
         repo.kubectl(&format!("{viewer} exec {} -- true", pods[1])).exits(1).says("Forbidden");
-        let (serving, port) = ("echo served >/index.html; httpd -p 8080 -h /", free_port());
+        let serving = "echo served >/index.html; httpd -p 8080 -h /";
+        let port = free_port();
         repo.flotilla(&["exec", pods[1], "--", "sh", "-c", serving]).exits(0);
         let words = format!("{operator} port-forward {} {port}:8080", pods[1]);
         let forwarding = repo.start("kubectl", &words.split(' ').collect::<Vec<_>>(), "forwarding.log");

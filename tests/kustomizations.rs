@@ -83,7 +83,7 @@ fn a_generated_config_map_outlasts_its_users_and_only_changed_inputs_are_built_a
     let deploy = |image, colour| {
         write_overlay(&world, &world.name, image, colour);
         let commit = world.push("Deploy");
-        eventually("it is in force", || world.status()["commit"] == commit);
+        eventually("it is active", || world.status()["commit"] == commit);
     };
     world.write("policy.json", &[policy("app", &[web("")], &format!("propagateDeps: true, {ON_MEMBER1}"))]);
     let daemon = world.run(&["--log-level=debug"]);
@@ -107,4 +107,25 @@ fn a_failed_build_quotes_no_secret() {
         let said = repo.flotilla(&["validate"]).exits(1).says("kustomize build fails").stderr;
         assert!(!["hunter", "aHVudGVy", "my cat", "48213377"].iter().any(|value| said.contains(value)), "{said}");
     }
+}
+
+#[test]
+fn a_remote_base_is_fetched_by_git_and_must_name_its_revision() {
+    let mut base = Repo::new();
+    base.write_objects("base/map.json", &[config_map("remote", "v")]);
+    base.write_text("base/kustomization.yaml", "resources: [map.json]");
+    base.push("Start");
+    let (server, _) = crate::remotes::serve_over_https(&mut base);
+    let mut repo = offline();
+    repo.trust(&server.certificate);
+    repo.set_env("GIT_SSL_CAINFO", repo.path("ca.crt"));
+    let address = base.address.replace("://", &format!("://x-access-token:{}@", crate::remotes::TOKEN));
+    let validate = |entry: String| {
+        repo.write_text("other/kustomization.yaml", json!({"resources": [entry]}).to_string());
+        repo.flotilla(&["validate", "--allow-remote-bases"])
+    };
+    // The test's server answers every path with 200, so `git::` must keep kustomize from taking it for a file.
+    validate(format!("git::{address}//base?ref=main")).exits(0).says("ConfigMap default/remote");
+    validate(format!("{address}//base")).exits(1).says("it names no revision");
+    validate(format!("http://localhost:{}/all.yaml", server.port)).exits(1).says("it is not HTTPS");
 }

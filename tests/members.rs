@@ -80,7 +80,8 @@ fn a_dead_api_service_causes_no_prune_and_holds_nothing_up() {
 #[test]
 fn rotated_tokens_and_exec_credentials_are_picked_up_with_no_restart() {
     let world = World::new();
-    let (settings, token_file) = (config_map("settings", "one"), world.path("token"));
+    let settings = config_map("settings", "one");
+    let token_file = world.path("token");
     world.deploy(std::slice::from_ref(&settings), ON_MEMBER1);
     let script = format!(
         r#"printf '{{"kind": "ExecCredential", "status": {{"token": "%s"}}}}' "$(cat {})""#,
@@ -109,7 +110,9 @@ fn rotated_tokens_and_exec_credentials_are_picked_up_with_no_restart() {
 #[test]
 fn a_deletion_that_a_silent_or_expired_watch_missed_is_repaired() {
     let world = World::new();
-    let (settings, member, proxy) = (config_map("settings", "one"), &world.members[0], &world.proxies[0]);
+    let settings = config_map("settings", "one");
+    let member = &world.members[0];
+    let proxy = &world.proxies[0];
     world.deploy(std::slice::from_ref(&settings), ON_MEMBER1);
     let daemon = world.run(&["--request-timeout=2s"]);
     daemon.waits_to_say("Synced");
@@ -163,7 +166,8 @@ fn tunnel(scheme: &'static str, port: u16, uses: Arc<AtomicUsize>) -> Server {
 #[test]
 fn http_and_socks_proxies_carry_the_connection() {
     let world = World::new();
-    let (member, authority) = (&world.members[0], SANDBOX.lock().unwrap().ca_file());
+    let member = &world.members[0];
+    let authority = SANDBOX.lock().unwrap().ca_file();
     for scheme in ["http", "socks5"] {
         let uses = Arc::new(AtomicUsize::new(0));
         let proxy = tunnel(scheme, member.url.rsplit(':').next().unwrap().parse().unwrap(), uses.clone());
@@ -180,7 +184,8 @@ fn http_and_socks_proxies_carry_the_connection() {
 #[test]
 fn git_chooses_only_among_the_credentials_that_the_operator_allows() {
     let world = World::new();
-    let (host, target) = (world.prepared_member(), &world.members[1]);
+    let host = world.prepared_member();
+    let target = &world.members[1];
     let authority = base64(&std::fs::read_to_string(SANDBOX.lock().unwrap().ca_file()).unwrap());
     host.create(
         "admin",

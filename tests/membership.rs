@@ -20,7 +20,7 @@ metadata: {name: member2}
 spec: {syncMode: Push}
 ";
 
-fn run(repo: &Repo, line: &str) -> repo::Run {
+fn run(repo: &Repo, line: &str) -> process::Run {
     repo.flotilla(&line.split(' ').collect::<Vec<_>>())
 }
 
@@ -97,7 +97,8 @@ fn a_cluster_joins_once_with_a_credential_that_stays_out_of_git() {
 #[test]
 fn a_promoted_workload_is_adopted_and_no_pod_restarts() {
     const PLANTED: &str = "cGxhbnRlZA==";
-    let (world, pod) = (World::new(), object("v1", "Pod", "", ""));
+    let world = World::new();
+    let pod = object("v1", "Pod", "", "");
     let member = world.prepared_member();
     let mut web = deployment("web", 2, "app:1");
     web["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
@@ -116,14 +117,15 @@ fn a_promoted_workload_is_adopted_and_no_pod_restarts() {
         let pods: Vec<_> = member.list(&pod).iter().map(|pod| pod["metadata"]["uid"].clone()).collect();
         json!([pods, member.get(&web)["spec"], member.get(&service)["spec"]])
     };
-    let (before, promote) =
-        (state(), |what: &str| run(&world, &format!("promote {what} -C member1 -n {}", world.name)));
+    let before = state();
+    let promote = |what: &str| run(&world, &format!("promote {what} -C member1 -n {}", world.name));
 
     let rule = "overrideRules: [{overriders: {imageOverrider: [{component: Tag, operator: replace, value: '2'}]}}]";
     let selected = format!("spec: {{resourceSelectors: [{{apiVersion: apps/v1, kind: Deployment}}], {rule}}}");
     world.write("override.json", &[object("policy.karmada.io/v1alpha1", "ClusterOverridePolicy", "tag", &selected)]);
     promote("deploy/web --file changed.yaml").exits(1).says("/spec/template/spec/containers/0/image changed");
-    ["override.json", "changed.yaml"].iter().for_each(|file| world.remove(file));
+    world.remove("override.json");
+    world.remove("changed.yaml");
     promote("deploy/web").exits(0).says("/key is a Secret");
     promote("svc web").exits(0);
     promote("deploy/web").exits(1).says("in the repository already");

@@ -7,8 +7,10 @@ use crate::support::*;
 
 #[test]
 fn each_event_is_told_once_through_refusals_and_restarts() {
-    let (mut world, told) = (World::new(), Arc::new(Mutex::new(Vec::<(String, Value)>::new())));
-    let (log, refusals) = (told.clone(), Mutex::new(vec![503, 429]));
+    let mut world = World::new();
+    let told = Arc::new(Mutex::new(Vec::<(String, Value)>::new()));
+    let log = told.clone();
+    let refusals = Mutex::new(vec![503, 429]);
     let receiver = Server::tls(move |request| {
         if let Some(code) = refusals.lock().unwrap().pop() {
             return Some((code, "retry-after: 1\r\n".into(), Vec::new()));

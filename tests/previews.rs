@@ -45,17 +45,32 @@ fn live(world: &World) -> BTreeMap<(String, String), Value> {
     let mut live = BTreeMap::new();
     for (member, cluster) in world.members.iter().zip(MEMBERS) {
         for copy in [deployment("a", 0, ""), config_map("", "")].iter().flat_map(|like| member.list(like)) {
-            let (metadata, name) = (&copy["metadata"], copy["metadata"]["name"].as_str().unwrap());
+            let metadata = &copy["metadata"];
+            let name = copy["metadata"]["name"].as_str().unwrap();
             let content = json!({"digest": metadata["annotations"]["flotilla.dev/digest"], "spec": copy["spec"], "data": copy["data"], "metadata": {"labels": metadata["labels"]}});
-            live.extend(content["digest"].is_string().then(|| ((cluster.into(), name.into()), content.clone())));
+            if content["digest"].is_string() {
+                live.insert((cluster.into(), name.into()), content);
+            }
         }
     }
     live
 }
 
+/// A plan holds for the capacity that was published, and the pods of a deleted Deployment can outlast `sync`.
+fn publish_settled_capacity(world: &World) {
+    let is_settled = |member: &Member| {
+        let deployments = member.list(&deployment("a", 0, ""));
+        let wanted: u64 = deployments.iter().filter_map(|live| live["spec"]["replicas"].as_u64()).sum();
+        member.list(&object("v1", "Pod", "", "")).len() as u64 == wanted
+    };
+    eventually("only the wanted pods are left", || world.members.iter().all(is_settled));
+    world.assert_at_rest();
+}
+
 #[test]
 fn what_changes_on_the_members_is_exactly_what_the_plan_said() {
-    let (world, mut random) = (World::alone(), Rng::with_seed(5));
+    let world = World::alone();
+    let mut random = Rng::with_seed(5);
     world.deploy(&[object("v1", "Secret", "anchor", "")], "");
     world.sync(&["--wait"]).exits(0);
     let mut actions = BTreeSet::new();
@@ -66,11 +81,12 @@ fn what_changes_on_the_members_is_exactly_what_the_plan_said() {
                 &if random.u8(..5) == 0 { Vec::new() } else { random_app(&name, &mut random) },
             );
         }
-        let (plan, before) =
-            (world.flotilla(&["plan", "-o", "json", "--prune-free=100"]).exits(0).json(), live(&world));
+        let plan = world.flotilla(&["plan", "-o", "json", "--prune-free=100"]).exits(0).json();
+        let before = live(&world);
         world.push("Change");
         world.sync(&["--wait", "--prune-free=100"]).exits(0);
         let after = live(&world);
+        publish_settled_capacity(&world);
         let happened = before.keys().chain(after.keys()).filter(|key| before.get(key) != after.get(key)).map(|key| {
             (
                 key.clone(),
@@ -83,17 +99,25 @@ fn what_changes_on_the_members_is_exactly_what_the_plan_said() {
                 },
             )
         });
-        let mut foretold = BTreeMap::new();
+        let mut predicted = BTreeMap::new();
         for change in plan["changes"].as_array().unwrap() {
             for cluster in change["clusters"].as_array().unwrap() {
                 let key =
                     (cluster.as_str().unwrap().to_owned(), change["resource"]["name"].as_str().unwrap().to_owned());
-                for field in change["fields"].as_array().unwrap().iter().filter(|_| change["action"] == "update") {
+                let updated_fields =
+                    if change["action"] == "update" { &change["fields"].as_array().unwrap()[..] } else { &[] };
+                for field in updated_fields {
                     let pointer =
                         format!("/{}", field["path"].as_str().unwrap().replace("[app]", ".0").replace('.', "/"));
                     let is_whole_map = pointer == "/metadata/labels";
-                    let values =
-                        [&before, &after].map(|state| state[&key].pointer(&pointer).cloned().unwrap_or_default());
+                    let values = [&before, &after].map(|state| {
+                        state
+                            .get(&key)
+                            .unwrap_or_else(|| panic!("round {round}: no {key:?} for {plan:#}"))
+                            .pointer(&pointer)
+                            .cloned()
+                            .unwrap_or_default()
+                    });
                     let said = [&field["before"], &field["after"]];
                     assert!(
                         if is_whole_map {
@@ -104,15 +128,15 @@ fn what_changes_on_the_members_is_exactly_what_the_plan_said() {
                         "round {round}: {field}"
                     );
                 }
-                foretold.insert(key, change["action"].as_str().unwrap());
+                predicted.insert(key, change["action"].as_str().unwrap());
             }
         }
-        assert_eq!(happened.collect::<BTreeMap<_, _>>(), foretold, "round {round}: {plan:#}");
+        assert_eq!(happened.collect::<BTreeMap<_, _>>(), predicted, "round {round}: {plan:#}");
         for workload in plan["workloads"].as_array().unwrap() {
             let like = deployment(workload["template"].as_str().unwrap().rsplit('/').next().unwrap(), 0, "");
             assert_eq!(world.replicas(&like), MEMBERS.map(|name| workload["after"][name].as_u64()), "round {round}");
         }
-        actions.extend(foretold.into_values().map(String::from));
+        actions.extend(predicted.into_values().map(String::from));
     }
     assert_eq!(actions.len(), 3, "the seed covers creating, updating and deleting");
 }
@@ -165,9 +189,10 @@ fn the_plan_leads_with_the_risks_and_shows_alike_diffs_once() {
         "update Deployment default/web on a, b (app.json:2)\n",
         "  spec.template.spec.containers[app].image\n-   \"app:1\"\n+   \"app:2\"\n",
     ];
-    expected.iter().fold(0, |from, part| {
-        from + text[from..].find(part).unwrap_or_else(|| panic!("{part:?} is not next in:\n{text}"))
-    });
+    let mut from = 0;
+    for part in expected {
+        from += text[from..].find(part).unwrap_or_else(|| panic!("{part:?} is not next in:\n{text}"));
+    }
     let all_forms = ["text", "json", "markdown"].map(|form| repo.flotilla(&["plan", "-o", form]).stdout).concat();
     assert!(!all_forms.contains("PLANTED"));
 }
@@ -226,7 +251,7 @@ fn a_live_plan_shows_what_members_would_refuse_and_changes_nothing() {
     world.deploy(&[config_map("settings", "one")], ON_MEMBER1);
     world.sync(&[]).exits(0);
     let quota = member.create("admin", &object("v1", "ResourceQuota", "none", "spec: {hard: {services: '0'}}"));
-    eventually("the quota is in force", || member.get(&quota)["status"]["used"].is_object());
+    eventually("the quota is active", || member.get(&quota)["status"]["used"].is_object());
     member.create("someone", &config_map("taken", "theirs"));
     let objects = [
         config_map("settings", "two"),
@@ -260,7 +285,8 @@ fn counts_that_are_retained_or_overridden_and_copies_that_git_does_not_place_are
         )
     };
     let on_a = |object: &Value| named_policy(object, "placement: {clusterAffinity: {clusterNames: [a]}}");
-    let (stray, new) = (config_map("stray", "v"), deployment("new", 4, "app"));
+    let stray = config_map("stray", "v");
+    let new = deployment("new", 4, "app");
     let repo = repository(&[on_a(&retained(2)), retained(2), stray.clone()]);
     let rule = "spec: {resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: new}], \
         overrideRules: [{overriders: {plaintext: [{path: /spec/replicas, operator: replace, value: 50}]}}]}";

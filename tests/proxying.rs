@@ -10,10 +10,8 @@ const BOB: &str = "bob-0123456789abcdef";
 const PATH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/member1/proxy/version";
 
 fn allow(member: &Member, user: &str, verbs: &str) {
-    let (rbac, rules) = (
-        "rbac.authorization.k8s.io/v1",
-        format!("rules: [{{apiGroups: [''], resources: [configmaps], verbs: [{verbs}]}}]"),
-    );
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let rules = format!("rules: [{{apiGroups: [''], resources: [configmaps], verbs: [{verbs}]}}]");
     member.create("someone", &object(rbac, "Role", "notes", &rules));
     member.create(
         "someone",
@@ -90,7 +88,8 @@ fn kubectl_works_through_the_proxy_and_the_members_rbac_decides() {
 fn a_clusters_impersonator_secret_is_used_in_place_of_flotillas_own_credential() {
     let world = World::new();
     world.connect_directly();
-    let (member, rbac) = (world.prepared_member(), "rbac.authorization.k8s.io/v1");
+    let member = world.prepared_member();
+    let rbac = "rbac.authorization.k8s.io/v1";
     member.create("admin", &object("v1", "ServiceAccount", "stand-in", ""));
     let token = world.kubectl(&format!("--context=member1 -n {} create token stand-in", world.name)).exits(0).stdout;
     member.create("admin", &object("v1", "Secret", "stand-in", &format!("stringData: {{token: '{}'}}", token.trim())));

@@ -117,7 +117,8 @@ fn killing_flotilla_at_any_stage_neither_skips_nor_repeats_one() {
                 .is_some_and(|status| status["commit"] == commit && status["rollouts"].to_string().contains(state))
         };
         for _ in 0..30 {
-            let (before, daemon) = (inventory_writes(), world.run(&[]));
+            let before = inventory_writes();
+            let daemon = world.run(&[]);
             eventually("it takes a step", || inventory_writes() > before || is_there());
             drop(daemon);
             world.lose_state_folder();
@@ -175,8 +176,71 @@ fn a_waiting_cluster_is_repaired_from_a_commit_that_was_force_pushed_away() {
 }
 
 #[test]
+fn a_member_that_is_rebuilt_while_flotilla_is_stopped_gets_the_last_good_version() {
+    let world = staged(&format!("{STAGES}, deadline: 2s"));
+    deploy(&world, "broken");
+    world.sync(&[]).exits(1).says("was not healthy on member1");
+    for index in [1, 2] {
+        world.empty_member(index, &[("apps/v1", "Deployment"), ("v1", "ConfigMap")]);
+    }
+    world.sync(&[]).exits(1);
+    assert_eq!(history(&world), ["v1 broken", "v1", "v1"]);
+    assert_eq!(images(&world), ["broken", "v1", "v1"]);
+}
+
+#[test]
+fn a_commit_that_leaves_its_manifests_alone_does_not_retry_a_rollout() {
+    let world = staged(&format!("{STAGES}, deadline: 8s, onFailure: Rollback"));
+    let bad = deploy(&world, "broken");
+    let _daemon = world.run(&[]);
+    reaches(&world, &bad, "RolledBack");
+    eventually("the canary is back", || history(&world)[0] == "v1 broken v1");
+    world.write_text("README.md", "Nothing here is deployed.");
+    reaches(&world, &world.push("Add a README"), "RolledBack");
+    assert_eq!(history(&world), ["v1 broken v1", "v1", "v1"]);
+    decide(&world, "promote");
+    eventually("a person has it tried again", || history(&world)[0].starts_with("v1 broken v1 broken"));
+}
+
+/// v2 is on the canary. It is promoted to member2, which is paused and so has not got it yet.
+fn promoted_to_a_paused_member() -> World {
+    let manual = |name| format!("{{name: {name}, clusterAffinity: {{clusterNames: [{name}]}}, manual: true}}");
+    let canary = "{name: canary, clusterAffinity: {clusterNames: [member1]}}";
+    let world = staged(&format!("stages: [{canary}, {}, {}]", manual("member2"), manual("member3")));
+    deploy(&world, "v2");
+    world.sync(&[]).exits(1);
+    world.flotilla(&["pause", "-C", "member2"]).exits(0);
+    decide(&world, "promote");
+    world.sync(&[]).exits(1);
+    assert_eq!(images(&world), ["v2", "v1", "v1"]);
+    world
+}
+
+#[test]
+fn promoting_twice_opens_one_stage() {
+    let world = promoted_to_a_paused_member();
+    decide(&world, "promote");
+    world.flotilla(&["resume", "-C", "member2"]).exits(0);
+    let run = world.sync(&[]);
+    assert_eq!(images(&world), ["v2", "v2", "v1"]);
+    run.exits(1).says("member3 waits for promotion");
+}
+
+#[test]
+fn a_version_that_is_reverted_and_pushed_again_needs_a_new_promotion() {
+    let world = promoted_to_a_paused_member();
+    deploy(&world, "v1");
+    world.flotilla(&["resume", "-C", "member2"]).exits(0);
+    world.sync(&["--wait"]).exits(0);
+    deploy(&world, "v2");
+    world.sync(&[]).exits(1);
+    assert_eq!(images(&world), ["v2", "v1", "v1"]);
+}
+
+#[test]
 fn a_chart_in_a_folder_is_staged_with_its_hooks() {
-    let (mut world, shop) = (World::new(), release("shop", "chart: {path: charts/shop}"));
+    let mut world = World::new();
+    let shop = release("shop", "chart: {path: charts/shop}");
     world.repo.address = ".".into();
     world.write("app.json", &[shop.clone(), rollout_policy("web", std::slice::from_ref(&shop), STAGES)]);
     world.write("policy.json", &[policy("app", &[shop], "")]);
@@ -196,7 +260,8 @@ fn a_chart_in_a_folder_is_staged_with_its_hooks() {
 
 #[test]
 fn moving_ten_replicas_never_leaves_fewer_than_ten_ready() {
-    let (world, web) = (World::new(), deployment("web", 10, "app:1"));
+    let world = World::new();
+    let web = deployment("web", 10, "app:1");
     let place = |weights: &[(&str, u32)]| {
         let rules =
             weights.iter().map(|(name, weight)| json!({"targetCluster": {"clusterNames": [name]}, "weight": weight}));
@@ -206,21 +271,23 @@ fn moving_ten_replicas_never_leaves_fewer_than_ten_ready() {
         world.sync(&["--wait"]).exits(0);
         world.replicas(&web)
     };
-    // A replica counts only while it is both ready and wanted. The giver is read first, so no gap can be missed.
+    // A replica counts only while it is both ready and wanted. The source is read first, so no gap can be missed.
     let ready = |member: &Member| {
         let live = member.get(&web);
         live["status"]["readyReplicas"].as_u64().min(live["spec"]["replicas"].as_u64()).unwrap_or(0)
     };
     place(&[("member1", 1)]);
-    for (weights, giver, expected) in [
+    for (weights, source, expected) in [
         (&[("member2", 1)][..], 0, [None, Some(10), None]),
         (&[("member1", 9), ("member2", 1)], 1, [Some(9), Some(1), None]),
     ] {
         std::thread::scope(|scope| {
             let moving = scope.spawn(|| assert_eq!(place(weights), expected));
             while !moving.is_finished() {
-                let (giving, receiving) = (ready(&world.members[giver]), ready(&world.members[1 - giver]));
-                assert!(giving + receiving >= 10, "{giving} + {receiving}");
+                let on_source = ready(&world.members[source]);
+                let on_destination = ready(&world.members[1 - source]);
+                assert!(on_source + on_destination >= 10, "{on_source} + {on_destination}");
+                // Polls often, since a gap would be short.
                 pause(20);
             }
         });

@@ -38,12 +38,10 @@ fn a_quota_and_a_cordon_take_room_away() {
     let quota = object("v1", "ResourceQuota", "small", "spec: {hard: {requests.cpu: '1'}}");
     world.prepared_member().create("admin", &quota);
     let cordon = |state| {
-        (1..=2).for_each(|n| {
-            world.members[1].edit(
-                &object("v1", "Node", &format!("member2-node{n}"), ""),
-                &format!("spec: {{unschedulable: {state}}}"),
-            )
-        })
+        for number in 1..=2 {
+            let node = object("v1", "Node", &format!("member2-node{number}"), "");
+            world.members[1].edit(&node, &format!("spec: {{unschedulable: {state}}}"));
+        }
     };
     cordon(true);
     let web = requesting(deployment("web", 9, "app:1"), "1");

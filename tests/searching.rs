@@ -50,7 +50,7 @@ fn the_cache_follows_members_answers_alone_and_marks_a_lost_one() {
             .proxies
             .iter()
             .flat_map(|proxy| proxy.requests())
-            .filter(|r| r.path.contains(&world.name) && !r.is_watch())
+            .filter(|r| r.path.contains(&world.name) && !r.is_watch() && !r.is_upkeep())
             .count()
     };
     let before = reads();
@@ -98,16 +98,16 @@ fn the_cache_follows_members_answers_alone_and_marks_a_lost_one() {
     world.flotilla(&["search", "web"]).exits(1).says("add a ResourceRegistry");
 }
 
-/// Adds TLS and a login, which this build of OpenSearch lacks. While `sabotage` is set, the next bulk finds its index deleted.
-fn gateway(url: String, index: String, sabotage: Arc<AtomicBool>) -> Server {
+/// Adds TLS and a login, which this build of OpenSearch lacks. While `drop_index` is set, the next bulk finds its index deleted.
+fn gateway(url: String, index: String, drop_index: Arc<AtomicBool>) -> Server {
     Server::tls(move |request| {
         if request.header("authorization") != format!("Basic {}", http::base64("indexer:open sesame")) {
             return Some((401, String::new(), Vec::new()));
         }
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = http::client_builder().build().unwrap();
         let forward = client.request(request.method.parse().unwrap(), format!("{url}{}", request.path));
         RUNTIME.block_on(async {
-            if request.path.contains("/_bulk") && sabotage.swap(false, Ordering::SeqCst) {
+            if request.path.contains("/_bulk") && drop_index.swap(false, Ordering::SeqCst) {
                 client.delete(format!("{url}/{index}")).send().await.unwrap();
             }
             let Ok(answer) = forward.header("content-type", "application/json").body(request.body).send().await else {
@@ -121,12 +121,14 @@ fn gateway(url: String, index: String, sabotage: Arc<AtomicBool>) -> Server {
 #[test]
 #[ignore = "heavy: needs OpenSearch; run with --ignored"]
 fn opensearch_follows_the_cache_and_catches_up_after_either_was_down() {
-    let (mut world, mut search) = (World::new(), OpenSearch::start());
-    let (index, sabotage) = (format!("flotilla-{}", world.name), Arc::new(AtomicBool::new(false)));
-    let gateway = gateway(search.site.url.clone(), index.clone(), sabotage.clone());
+    let mut world = World::new();
+    let mut search = OpenSearch::start();
+    let index = format!("flotilla-{}", world.name);
+    let drop_index = Arc::new(AtomicBool::new(false));
+    let gateway = gateway(search.site.url.clone(), index.clone(), drop_index.clone());
     world.repo.trust(&gateway.certificate);
-    let (url, login) =
-        (gateway.url(), object("v1", "Secret", "indexer", "stringData: {username: indexer, password: wrong}"));
+    let url = gateway.url();
+    let login = object("v1", "Secret", "indexer", "stringData: {username: indexer, password: wrong}");
     world.prepared_member().create("admin", &login);
     let store = format!("addresses: ['{url}'], secretRef: {{namespace: {}, name: indexer}}", world.name);
     let backend = format!("targetCluster: {{clusterNames: [member1]}}, backendStore: {{openSearch: {{{store}}}}}");
@@ -170,10 +172,10 @@ fn opensearch_follows_the_cache_and_catches_up_after_either_was_down() {
     comes_to(&search, "text:pear", &["b", "d", "e"]);
     // One bulk only writes, and the other only deletes.
     for names in [&["b", "d", "e", "f"][..], &["b", "d", "e"]] {
-        sabotage.store(true, Ordering::SeqCst);
+        drop_index.store(true, Ordering::SeqCst);
         deploy(names, "pear");
         comes_to(&search, "text:pear", names);
-        assert!(!sabotage.load(Ordering::SeqCst));
+        assert!(!drop_index.load(Ordering::SeqCst));
     }
     assert!(!daemon.log().contains("sesame"));
     drop(daemon);

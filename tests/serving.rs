@@ -28,7 +28,8 @@ fn every_route_refuses_strangers_and_the_wrong_role() {
     give_tokens(&mut repo);
     let daemon = repo.run(&["--listen=127.0.0.1:0", "--request-rate=1000"]);
     let site = daemon.site();
-    let (mut open, mut for_operators) = (Vec::new(), Vec::new());
+    let mut open = Vec::new();
+    let mut for_operators = Vec::new();
     for (path, operations) in site.get("openapi.json")["paths"].as_object().unwrap() {
         let (method, operation) = operations.as_object().unwrap().iter().next().unwrap();
         let code =
@@ -44,7 +45,9 @@ fn every_route_refuses_strangers_and_the_wrong_role() {
         );
         assert_eq!(code(site.with_token(VIEWER)) == 403, role == "operator", "{path}");
         assert!(![401, 403, 405].contains(&code(site.with_token(OPERATOR))), "{path}");
-        for_operators.extend((role == "operator").then(|| path.rsplit('/').next().unwrap().to_owned()));
+        if role == "operator" {
+            for_operators.push(path.rsplit('/').next().unwrap().to_owned());
+        }
     }
     assert_eq!(open, ["/api/v1/session", "/healthz", "/readyz", "/webhooks/git"]);
     assert_eq!(for_operators, ["log", "approve", "abort", "promote", "sync"]);
@@ -65,7 +68,8 @@ fn every_route_refuses_strangers_and_the_wrong_role() {
         assert!(cookie.to_str().unwrap().contains("HttpOnly"));
         site.with("cookie", cookie.to_str().unwrap().split(';').next().unwrap())
     };
-    let (first, second) = (log_in(), log_in());
+    let first = log_in();
+    let second = log_in();
     assert_eq!((&first.get("session")["caller"]["name"], first.post("sync", json!({}))), (&json!("watcher"), 403));
     first.send(Method::POST, "/auth/logout", "");
     assert_eq!([&first, &second].map(|session| session.fetch("/api/v1/fleet").code), [401, 200]);
@@ -113,10 +117,7 @@ fn tls_is_served_with_the_given_certificate() {
     repo.set_env("FLOTILLA_VIEWER_TOKEN", VIEWER);
     let daemon = repo.run(&["--listen=127.0.0.1:0", "--tls-cert=../tls.pem", "--tls-key=../tls.pem"]);
     let authority = reqwest::Certificate::from_der(made.cert.der()).unwrap();
-    let site = Site {
-        client: reqwest::Client::builder().tls_certs_only([authority]).no_proxy().build().unwrap(),
-        ..daemon.site()
-    };
+    let site = Site { client: http::client_builder().tls_certs_only([authority]).build().unwrap(), ..daemon.site() };
     let cookie =
         site.send(Method::POST, "/auth/token", &json!({"token": VIEWER}).to_string()).headers["set-cookie"].clone();
     assert!(site.url.starts_with("https://") && cookie.to_str().unwrap().ends_with("; Secure"));
@@ -125,7 +126,8 @@ fn tls_is_served_with_the_given_certificate() {
 #[test]
 fn the_api_pages_explains_compares_and_never_returns_a_secrets_values() {
     const PLANTED: &str = "planted-value-7";
-    let (mut world, web) = (World::new(), deployment("web", 6, "app:1"));
+    let mut world = World::new();
+    let web = deployment("web", 6, "app:1");
     world.repo.set_env("SOPS_AGE_KEY", crate::secrets::KEY);
     let mut sealed = with(deployment("sealed", 1, "app:1"), &format!("metadata: {{namespace: {}}}", world.name));
     sealed["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "KEY", "value": PLANTED}]);
@@ -168,15 +170,15 @@ fn the_api_pages_explains_compares_and_never_returns_a_secrets_values() {
     );
 
     world.members[0].edit(&secret, &format!("{pause}, stringData: {{key: {PLANTED}-edited}}"));
-    world.proxies.iter().for_each(|proxy| {
-        proxy.inject(|request| request.path.contains("/log?").then_some(Fault::Text("key=planted-value-7")))
-    });
+    for proxy in &world.proxies {
+        proxy.inject(|request| request.path.contains("/log?").then_some(Fault::Text("key=planted-value-7")));
+    }
     let mut answers = ["fleet", "problems", "history", "bindings", "apps"].map(|route| site.get(route)).to_vec();
     for route in ["login", "sealed"].map(|words| site.binding(words)) {
         answers.extend([site.get(&route), site.get(&format!("{route}/explanation"))]);
         for cluster in site.get(&route)["clusters"].as_object().unwrap().keys() {
-            let (copy, tree) =
-                (format!("{route}/clusters/{cluster}"), site.get(&format!("{route}/clusters/{cluster}/tree")));
+            let copy = format!("{route}/clusters/{cluster}");
+            let tree = site.get(&format!("{route}/clusters/{cluster}/tree"));
             let pod = tree["root"]["children"][0]["children"][0]["name"].as_str();
             answers.extend(pod.map(|pod| site.get(&format!("{copy}/pods/{pod}/log"))));
             answers.extend([site.get(&copy), tree]);
@@ -189,7 +191,8 @@ fn the_api_pages_explains_compares_and_never_returns_a_secrets_values() {
 
 #[test]
 fn an_approval_releases_what_was_seen_and_history_outlasts_a_restart() {
-    let (world, settings) = (World::new(), config_map("settings", "v"));
+    let world = World::new();
+    let settings = config_map("settings", "v");
     let first = world.deploy(&[claim("data", "none"), settings.clone()], ON_MEMBER1);
     let daemon = world.run(&["--listen=127.0.0.1:0"]);
     let site = daemon.site();
@@ -224,7 +227,9 @@ fn an_approval_releases_what_was_seen_and_history_outlasts_a_restart() {
 
 #[test]
 fn an_approval_does_not_reach_a_cluster_that_was_away() {
-    let (world, data, settings) = (World::new(), claim("data", "none"), config_map("settings", "v"));
+    let world = World::new();
+    let data = claim("data", "none");
+    let settings = config_map("settings", "v");
     let first = world.deploy(&[data.clone(), settings.clone()], EVENLY);
     let daemon = world.run(&["--listen=127.0.0.1:0"]);
     let site = daemon.site();
@@ -246,7 +251,7 @@ fn an_approval_does_not_reach_a_cluster_that_was_away() {
 }
 
 /// Its fetches are an hour apart, and its remote is a URL, so only a webhook brings a commit in.
-fn run_on_webhooks(world: &mut World) -> (repo::Daemon, Site) {
+fn run_on_webhooks(world: &mut World) -> (process::Daemon, Site) {
     world.repo.set_env("FLOTILLA_WEBHOOK_SECRET", "It's a Secret to Everybody");
     let commit = world.deploy(&[config_map("settings", "first")], ON_MEMBER1);
     let daemon = world.spawn(&["run", &world.address, "--interval=1h", "--listen=127.0.0.1:0"]);
@@ -279,7 +284,8 @@ fn only_a_webhook_with_the_secret_starts_a_fetch() {
 #[test]
 #[ignore = "heavy: needs gitea; run with --ignored"]
 fn a_real_giteas_webhook_starts_a_deployment() {
-    let (mut world, gitea) = (World::new(), Gitea::start());
+    let mut world = World::new();
+    let gitea = Gitea::start();
     gitea.host(&mut world.repo, "fleet");
     world.repo.trust(&gitea.certificate);
     let (_daemon, site) = run_on_webhooks(&mut world);
@@ -314,8 +320,8 @@ fn promtool_accepts_the_metrics_and_the_rules_and_both_use_only_metrics_that_exi
     assert!(check.wait().unwrap().success());
 
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring");
-    let [rules, panels] =
-        ["alerts.yaml", "grafana.json"].map(|name| std::fs::read_to_string(format!("{folder}/{name}")).unwrap());
+    let rules = std::fs::read_to_string(format!("{folder}/alerts.yaml")).unwrap();
+    let panels = std::fs::read_to_string(format!("{folder}/grafana.json")).unwrap();
     let queries = serde_json::from_str::<Value>(&panels).unwrap()["panels"]
         .as_array()
         .unwrap()

@@ -34,7 +34,8 @@ fn on(objects: &[Value], clusters: &str) -> Vec<Value> {
 
 #[test]
 fn an_import_follows_scaling_and_readiness_with_no_commit_and_drops_a_failed_cluster() {
-    let (world, kinds) = (World::alone(), ["ServiceExport", "ServiceImport"]);
+    let world = World::alone();
+    let kinds = ["ServiceExport", "ServiceImport"];
     let crds = kinds.map(|kind| loose_crd(MULTICLUSTER, kind));
     let import = object(
         MULTICLUSTER,
@@ -50,10 +51,12 @@ fn an_import_follows_scaling_and_readiness_with_no_commit_and_drops_a_failed_clu
     world.write("import.json", &on(&[import], "member3"));
     world.write("app.json", &on(&[deployment("cart", 1, "app:1")], "member1, member2"));
     world.push("Share");
-    let (daemon, consumer, derived) =
-        (world.run(&["--listen=127.0.0.1:0"]), &world.members[2], service("derived-cart"));
+    let daemon = world.run(&["--listen=127.0.0.1:0"]);
+    let consumer = &world.members[2];
+    let derived = service("derived-cart");
     imports(consumer, "derived-cart", &["member1", "member2"]);
-    let (made, slice) = (consumer.get(&derived), slices(consumer, "derived-cart").remove(0));
+    let made = consumer.get(&derived);
+    let slice = slices(consumer, "derived-cart").remove(0);
     assert!(
         made["spec"]["selector"].is_null() && made["spec"]["ports"][0]["port"] == 80 && !world.members[0].has(&derived)
     );
@@ -65,22 +68,31 @@ fn an_import_follows_scaling_and_readiness_with_no_commit_and_drops_a_failed_clu
     world.write("app.json", &on(&[deployment("cart", 2, "app:1")], "member1, member2"));
     let commit = world.push("Scale");
     imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
-    eventually("all is published", || {
-        Some(world.status()).is_some_and(|status| status["commit"] == commit && status["healthy"] == true)
-    });
-    pause(3000);
-    let (tip, pod) = (
-        world.status_tip(),
-        object("v1", "Pod", "extra", "metadata: {labels: {app: cart}}, spec: {containers: [{name: a, image: a}]}"),
-    );
+    let is_published = |commit: &str| {
+        let status = world.status();
+        status["commit"] == commit && status["healthy"] == true
+    };
+    eventually("all is published", || is_published(&commit));
+    // The status of an empty commit takes along whatever was still waiting to be published.
+    let publish_marker = || {
+        let marker = world.push("Change nothing");
+        eventually("the marker is published", || is_published(&marker));
+        marker
+    };
+    publish_marker();
+    let tip = world.status_tip();
+    let pod =
+        object("v1", "Pod", "extra", "metadata: {labels: {app: cart}}, spec: {containers: [{name: a, image: a}]}");
     world.members[0].create("someone", &pod);
     imports(consumer, "derived-cart", &["member1", "member1", "member1", "member2", "member2"]);
     world.members[0].patch("kubelet", &pod, "/status", "status: {conditions: [{type: Ready, status: 'False'}]}");
     imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
     consumer.delete(&with(slice, "apiVersion: discovery.k8s.io/v1, kind: EndpointSlice"));
     imports(consumer, "derived-cart", &["member1", "member1", "member2", "member2"]);
-    pause(3000);
-    assert_eq!(world.status_tip(), tip);
+    let names_marker = format!("-S{}", publish_marker());
+    let tip_before_marker =
+        world.remote_git(&["log", "--format=%P", &names_marker, "flotilla/status", "--", "status.yaml"]);
+    assert_eq!(tip_before_marker, tip);
 
     world.proxies[1].partition();
     imports(consumer, "derived-cart", &["member1", "member1"]);
@@ -93,12 +105,17 @@ fn an_import_follows_scaling_and_readiness_with_no_commit_and_drops_a_failed_clu
     world.push("Stop importing");
     world.sync(&[]).exits(0);
     assert!(slices(consumer, "derived-cart").is_empty() && !consumer.has(&derived));
-    world.members.iter().for_each(|member| crds.iter().for_each(|crd| member.delete(crd)));
+    for member in &world.members {
+        for crd in &crds {
+            member.delete(crd);
+        }
+    }
 }
 
 #[test]
 fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_cluster() {
-    let (world, karmada) = (World::new(), "networking.karmada.io/v1alpha1");
+    let world = World::new();
+    let karmada = "networking.karmada.io/v1alpha1";
     let shared = object(
         karmada,
         "MultiClusterService",
@@ -115,7 +132,8 @@ fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_clus
         &[deployment("cart", 1, "app:1"), service("cart")],
         "placement: {clusterAffinity: {exclude: [member3]}}",
     );
-    let (_daemon, [first, second, third]) = (world.run(&[]), &world.members);
+    let _daemon = world.run(&[]);
+    let [first, second, third] = &world.members;
     imports(third, "cart", &["member1"]);
     assert!(third.has(&service("cart")) && slices(first, "cart").is_empty() && slices(second, "cart").is_empty());
     let ingress = object("networking.k8s.io/v1", "Ingress", "front", "");
@@ -144,7 +162,7 @@ fn a_service_is_shared_under_its_own_name_and_an_ingress_is_backed_by_every_clus
     // Neither losing its policy nor losing its backend takes an Ingress's endpoints away.
     let settles = |commit: String| {
         eventually("it is published", || world.status()["commit"] == commit);
-        pause(1000);
+        world.wait_for_marker(third);
         assert!(third.has(&service("mci-cart")) && slices(third, "mci-cart").len() == 2);
     };
     world.write("front.json", std::slice::from_ref(&front));
@@ -165,7 +183,8 @@ fn a_cluster_that_a_rollout_holds_back_keeps_its_old_backend() {
     world.write("rollout.json", &[rollout_policy("front", &front(""), stages)]);
     world.write("front.json", &on(&front("old"), "member2, member3"));
     world.deploy(&[deployment("old", 1, "app:1"), service("old"), service("new")], ON_MEMBER1);
-    let (daemon, [_, canary, held]) = (world.run(&[]), &world.members);
+    let daemon = world.run(&[]);
+    let [_, canary, held] = &world.members;
     imports(held, "mci-old", &["member1"]);
     for member in [canary, held] {
         member.patch(
@@ -179,6 +198,6 @@ fn a_cluster_that_a_rollout_holds_back_keeps_its_old_backend() {
     world.write("front.json", &on(&front("new"), "member2, member3"));
     world.push("Switch");
     eventually("the canary has switched", || canary.has(&service("mci-new")) && !canary.has(&service("mci-old")));
-    pause(2000);
+    world.wait_for_marker(held);
     assert!(held.has(&service("mci-old")) && slices(held, "mci-old").len() == 1);
 }

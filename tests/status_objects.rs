@@ -31,7 +31,8 @@ fn kubectl(world: &World, words: &str) -> String {
 
 #[test]
 fn status_is_in_objects_that_kubectl_can_wait_for_and_only_changes_are_written() {
-    let (world, web) = (hosted(), deployment("web", 4, "app:1"));
+    let world = hosted();
+    let web = deployment("web", 4, "app:1");
     world.write("fleet.json", &[fleet("failover: {enabled: true}")]);
     let commit = world.deploy(&[web.clone(), config_map("note", "v")], EVENLY);
     let daemon = world.run(&[]);
@@ -91,8 +92,9 @@ fn a_rollout_is_promoted_through_the_fleetsync_and_both_forms_agree() {
     daemon.site().reaches(&commit, "Synced and healthy");
     assert_eq!(kubectl(&world, "get fsync -o jsonpath={.items[0].spec..by}"), "desk");
     assert_eq!(daemon.stop(libc::SIGTERM), Some(0));
-    let [on_branch, in_objects] = ["--status=git", "--status=crd"]
-        .map(|form| world.flotilla(&["status", &world.address, form, "-o", "json"]).exits(0).json());
+    let status_from = |flag| world.flotilla(&["status", &world.address, flag, "-o", "json"]).exits(0).json();
+    let on_branch = status_from("--status=git");
+    let in_objects = status_from("--status=crd");
     assert_eq!(on_branch["bindings"], in_objects["bindings"]);
     for part in [
         "/commit",

@@ -51,10 +51,13 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Build
         run: |
-          cargo build --release --locked
-          target/release/flotilla version
+          cargo build --profile dist --locked
+          target/dist/flotilla version
+          install -D target/dist/flotilla target/archive/flotilla
+          .ci/notices/gather target/archive
           mkdir dist
-          tar -czf "dist/flotilla-${GITHUB_REF_NAME#v}-linux-$(uname -m).tar.gz" -C target/release flotilla
+          tar -czf "dist/flotilla-${GITHUB_REF_NAME#v}-linux-$(uname -m).tar.gz" -C target/archive \
+            flotilla LICENSE NOTICE THIRD-PARTY-NOTICES
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
@@ -84,7 +87,7 @@ jobs:
           docker run --rm --read-only --tmpfs /tmp --network none --volume "$PWD/examples-repo:/fleet:ro" \
             "$image" validate /fleet
           docker run --rm --network none --env SOPS_DISABLE_VERSION_CHECK=true --entrypoint sh "$image" -ec \
-            'sops --version; kubectl version --client; git version; gpgv --version; command -v ssh-keygen'
+            'sops --version; kubectl version --client; git version; gpgv --version; ssh -V; command -v ssh-keygen'
       - name: Package the charts, with this image as their default
         run: |
           for chart in deploy/helm/*; do

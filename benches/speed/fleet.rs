@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
+use crate::arrivals::Arrivals;
 use crate::daemon::Daemon;
 use crate::members::Members;
 use crate::repository::Repository;
 use crate::settings::{self, scaled};
-use crate::sightings::Sightings;
 use crate::usage;
 use crate::workload::{Workload, cluster_name, new_image};
 
@@ -21,7 +21,11 @@ pub enum Size {
 
 impl Size {
     pub fn workload(self) -> Workload {
-        Workload::on_three_members(scaled(1000) * if self == Self::Large { 10 } else { 1 })
+        let factor = match self {
+            Self::Small => 1,
+            Self::Large => 10,
+        };
+        Workload::on_three_members(scaled(1000) * factor)
     }
 }
 
@@ -45,15 +49,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Returns once it has converged.
+    /// Returns once the fleet has converged.
     fn start(workload: Workload) -> Result<Self> {
         let repository = Repository::new(&format!("fleet-{}", workload.apps), workload.files())?;
         let members = Members::start(&workload.namespaces())?;
-        let sightings = Sightings::of_both_kinds(&members.all)?;
-        let (servers_before, etcd_before) = (members.cpu()?, members.etcd_cpu()?);
+        let arrivals = Arrivals::of_both_kinds(&members.all)?;
+        let servers_before = members.cpu()?;
+        let etcd_before = members.etcd_cpu()?;
         let mut daemon = Daemon::start(&repository, &members.kubeconfig(), None)?;
-        let wall = sightings.creations(workload.apps, || daemon.check())? - daemon.started;
-        let (servers_cpu, etcd_cpu) = (members.cpu()? - servers_before, members.etcd_cpu()? - etcd_before);
+        let wall = arrivals.creations(workload.apps, || daemon.check())? - daemon.started;
+        let servers_cpu = members.cpu()? - servers_before;
+        let etcd_cpu = members.etcd_cpu()? - etcd_before;
         daemon.wait_for_status(&repository)?;
         let first_sync = FirstSync { wall, cpu: daemon.cpu()?, servers_cpu, etcd_cpu };
         Ok(Self { daemon, members, repository, workload, first_sync, changes: 0 })
@@ -67,9 +73,9 @@ impl Fleet {
         Ok((image, landed))
     }
 
-    pub fn time_change(&mut self, sightings: &Sightings) -> Result<Duration> {
+    pub fn time_change(&mut self, arrivals: &Arrivals) -> Result<Duration> {
         let (image, landed) = self.push_change()?;
-        Ok(sightings.image(&image, || self.daemon.check())? - landed)
+        Ok(arrivals.image(&image, || self.daemon.check())? - landed)
     }
 
     pub fn wait_for_status(&mut self) -> Result<()> {
@@ -89,6 +95,7 @@ pub fn finished_manifests(repository: &Repository) -> Result<Vec<Vec<Value>>> {
 #[derive(Default)]
 pub struct Fleets {
     current: Option<(Size, Result<Fleet>)>,
+    /// The median time of one change in the small fleet, if that has been measured.
     pub small_change: Option<Duration>,
 }
 
@@ -99,7 +106,7 @@ impl Fleets {
         started.as_mut().map_err(|error| anyhow!("the fleet did not start: {error:#}"))
     }
 
-    /// Leaves the machine to `action`.
+    /// Stops the running fleet, so that `action` has the machine to itself.
     pub fn without<T>(&mut self, action: impl FnOnce() -> T) -> T {
         self.current = None;
         action()

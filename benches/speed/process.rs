@@ -10,14 +10,14 @@ use anyhow::{Context, Result, bail};
 
 use crate::waiting::until;
 
-/// Dropping it is `kill -9`.
+/// Dropping a process is `kill -9`.
 pub struct Process {
     child: Child,
     log: PathBuf,
 }
 
 impl Process {
-    /// Its standard output goes to `name.out`, and its messages to `name.log`.
+    /// The standard output goes to `name.out`, and the standard error to `name.log`.
     pub fn start(command: &mut Command, name: &Path) -> Result<Self> {
         let log = name.with_extension("log");
         command.stdin(Stdio::null()).stdout(File::create(name.with_extension("out"))?).stderr(File::create(&log)?);
@@ -33,16 +33,16 @@ impl Process {
         std::fs::read_to_string(&self.log).unwrap_or_default()
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn log_tail(&self) -> String {
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(3)..].join(" ").chars().take(500).collect()
     }
 
-    /// An error if it has failed.
+    /// Returns an error if the program has failed.
     pub fn has_ended(&mut self) -> Result<bool> {
         match self.child.try_wait()? {
-            Some(status) if !status.success() => bail!("a program failed ({status}): {}", self.last_words()),
+            Some(status) if !status.success() => bail!("a program failed ({status}): {}", self.log_tail()),
             status => Ok(status.is_some()),
         }
     }
@@ -54,7 +54,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only if it is gone already.
+        // Both fail only if the child is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
@@ -67,6 +67,18 @@ pub fn die_with_parent(command: &mut Command) -> &mut Command {
             #[cfg(target_os = "linux")]
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             Ok(())
+        })
+    }
+}
+
+/// Sets the hard limit too, so the child cannot raise it.
+pub fn limit_open_files(command: &mut Command, most: u64) -> &mut Command {
+    let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+    // SAFETY: setrlimit is a plain system call, and only reads `limit`.
+    unsafe {
+        command.pre_exec(move || match libc::setrlimit(libc::RLIMIT_NOFILE, &limit) {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
         })
     }
 }

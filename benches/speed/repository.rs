@@ -32,7 +32,9 @@ impl Repository {
         std::fs::create_dir_all(&parent)?;
         let folder =
             tempfile::Builder::new().prefix(&format!("{name}-")).disable_cleanup(keep.is_some()).tempdir_in(parent)?;
-        keep.iter().for_each(|_| eprintln!("(keeping {})", folder.path().display()));
+        if keep.is_some() {
+            eprintln!("(keeping {})", folder.path().display());
+        }
         let remote = git2::Repository::init_bare(folder.path().join("remote.git"))?;
         remote.set_head(BRANCH)?;
         let repository = Self { remote, folder };
@@ -40,7 +42,9 @@ impl Repository {
         // A collection in the background would take a core from whatever is being timed.
         let configuration = "[user]\nname = Benchmark\nemail = benchmark@localhost\n[gc]\nauto = 0\n";
         std::fs::write(repository.path("home/.gitconfig"), configuration)?;
-        files.into_iter().try_for_each(|file| repository.write(&file))?;
+        for file in files {
+            repository.write(&file)?;
+        }
         repository.git(&["init", "--initial-branch=main"])?;
         repository.commit("Add everything")?;
         repository.git(&["push", "../remote.git", "main"])?;
@@ -51,7 +55,7 @@ impl Repository {
         self.folder.path().join(name)
     }
 
-    /// Of the caller's environment it gets `PATH`, and Flotilla's own variables so that settings can be compared.
+    /// The program inherits only `PATH`, and Flotilla's own variables so that settings can be compared.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let is_passed_on = |name: &OsStr| name == "PATH" || name.to_string_lossy().starts_with("FLOTILLA_");
         let mut command = Command::new(program);
@@ -68,7 +72,9 @@ impl Repository {
 
     pub fn write(&self, file: &File) -> Result<()> {
         let path = self.path("clone").join(&file.path);
-        path.parent().map(std::fs::create_dir_all).transpose()?;
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         Ok(std::fs::write(path, &file.text)?)
     }
 
@@ -79,8 +85,10 @@ impl Repository {
 
     /// Does to the remote what a small push does: loose objects, and then the ref. Returns when the ref moved.
     pub fn land(&self, file: &File) -> Result<Instant> {
-        let (remote, author) = (&self.remote, Signature::now("Benchmark", "benchmark@localhost")?);
-        let (parent, blob) = (remote.find_commit(remote.refname_to_id(BRANCH)?)?, remote.blob(file.text.as_bytes())?);
+        let remote = &self.remote;
+        let author = Signature::now("Benchmark", "benchmark@localhost")?;
+        let parent = remote.find_commit(remote.refname_to_id(BRANCH)?)?;
+        let blob = remote.blob(file.text.as_bytes())?;
         let tree = TreeUpdateBuilder::new()
             .upsert(&file.path, blob, FileMode::Blob)
             .create_updated(remote, &parent.tree()?)?;

@@ -8,11 +8,14 @@ use anyhow::{Context, Result};
 
 pub struct Settings {
     pub binary: PathBuf,
+    /// Multiplies every size and length of time.
     pub scale: f64,
     /// Where repositories and logs go if they are to outlast the run.
     pub keep: Option<PathBuf>,
-    pub patience: Duration,
+    /// For each wait and each request.
+    pub timeout: Duration,
     pub first_sync_rounds: usize,
+    /// How many changes of the `status-branch` part each wait for their own status commit.
     pub awaited_changes: usize,
 }
 
@@ -27,7 +30,7 @@ pub fn read() -> Result<()> {
         binary,
         scale,
         keep: path("SPEED_KEEP")?,
-        patience: Duration::try_from_secs_f64(positive("SPEED_TIMEOUT", 600.0)?)?,
+        timeout: Duration::try_from_secs_f64(positive("SPEED_TIMEOUT", 600.0)?)?,
         first_sync_rounds: positive("SPEED_ROUNDS", 1.0)?.ceil() as usize,
         awaited_changes: positive("SPEED_AWAITED", (15.0 * scale).max(3.0))?.ceil() as usize,
     };

@@ -10,7 +10,7 @@ use crate::repository::{File, Repository};
 use crate::settings::scaled;
 use crate::stand_in::StandIns;
 use crate::table::{count, size, spread, time};
-use crate::waiting::pause_as_people_do;
+use crate::waiting::pause_between_changes;
 use crate::workload::{app_name, namespace_of, new_image};
 
 pub struct Simulation {
@@ -36,7 +36,8 @@ impl Simulation {
                 Ok(member.count("deployments") >= self.apps && member.count("configmaps") > self.apps)
             })?;
         }
-        let (wall, objects) = (self.daemon.started.elapsed(), 2 * self.apps * self.stand_ins.members.len());
+        let wall = self.daemon.started.elapsed();
+        let objects = 2 * self.apps * self.stand_ins.members.len();
         self.daemon.wait_for_status(&self.repository)?;
         Ok(format!("first sync of {} objects {}, with {} of CPU", count(objects), time(wall), time(self.daemon.cpu()?)))
     }
@@ -45,9 +46,11 @@ impl Simulation {
     pub fn changes(&mut self, file_with: impl Fn(usize, &str) -> File) -> Result<String> {
         let mut samples = Vec::new();
         for _ in 0..scaled(5) {
-            pause_as_people_do()?;
-            let (app, image) = (fastrand::usize(..self.apps), new_image());
-            let (namespace, name) = (namespace_of(app), app_name(app));
+            pause_between_changes()?;
+            let app = fastrand::usize(..self.apps);
+            let image = new_image();
+            let namespace = namespace_of(app);
+            let name = app_name(app);
             let landed = self.repository.land(&file_with(app, &image))?;
             for member in &self.stand_ins.members {
                 self.daemon.until("the new image is on the members", Duration::from_millis(1), |_| {

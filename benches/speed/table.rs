@@ -87,8 +87,10 @@ pub fn median<T: Ord + Copy>(samples: impl IntoIterator<Item = T>) -> T {
 /// The median, with the range if there is one.
 pub fn spread(samples: &[Duration]) -> String {
     let middle = time(median(samples.iter().copied()));
-    match samples.iter().min().zip(samples.iter().max()).filter(|_| samples.len() > 1) {
-        Some((least, most)) => format!("{middle} (median of {}, {} to {})", samples.len(), time(*least), time(*most)),
-        None => middle,
+    match (samples.iter().min(), samples.iter().max()) {
+        (Some(least), Some(most)) if samples.len() > 1 => {
+            format!("{middle} (median of {}, {} to {})", samples.len(), time(*least), time(*most))
+        }
+        _ => middle,
     }
 }

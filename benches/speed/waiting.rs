@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{RUNTIME, settings, table};
+use crate::runtime::RUNTIME;
+use crate::{settings, table};
 
-pub const GLANCE: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -16,7 +17,11 @@ pub fn end_waits_on_signals() -> Result<()> {
     let _inside = RUNTIME.enter();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
         let mut signals = signal(kind)?;
-        RUNTIME.spawn(async move { signals.recv().await.inspect(|()| INTERRUPTED.store(true, Ordering::Relaxed)) });
+        RUNTIME.spawn(async move {
+            if signals.recv().await.is_some() {
+                INTERRUPTED.store(true, Ordering::Relaxed);
+            }
+        });
     }
     Ok(())
 }
@@ -26,9 +31,10 @@ pub fn is_interrupted() -> bool {
 }
 
 pub fn until(what: &str, gap: Duration, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let (start, patience) = (Instant::now(), settings::get().patience);
+    let start = Instant::now();
+    let timeout = settings::get().timeout;
     while !holds()? {
-        ensure!(start.elapsed() < patience, "timed out after {}, waiting until {what}", table::time(patience));
+        ensure!(start.elapsed() < timeout, "timed out after {}, waiting until {what}", table::time(timeout));
         pause(gap)?;
     }
     Ok(())
@@ -39,12 +45,12 @@ pub fn pause(length: Duration) -> Result<()> {
     loop {
         ensure!(!is_interrupted(), "interrupted");
         let Some(left) = end.checked_duration_since(Instant::now()) else { return Ok(()) };
-        std::thread::sleep(left.min(GLANCE));
+        std::thread::sleep(left.min(POLL_INTERVAL));
     }
 }
 
 /// Two to four seconds, at random so as to fall in step with none of Flotilla's timers.
-pub fn pause_as_people_do() -> Result<()> {
+pub fn pause_between_changes() -> Result<()> {
     pause(Duration::from_millis(fastrand::u64(2000..4000)).mul_f64(settings::get().scale.clamp(0.1, 1.0)))
 }
 

@@ -18,8 +18,8 @@ pub struct Workload {
     pub apps: usize,
     pub clusters: usize,
     pub placement: Placement,
-    /// A policy of one application selects by name, and any other by label. It must divide [`APPS_IN_A_FOLDER`].
-    pub apps_a_policy: usize,
+    /// A policy of one application selects by name, and any other by label. The number must divide [`APPS_IN_A_FOLDER`].
+    pub apps_per_policy: usize,
 }
 
 pub fn cluster_name(index: usize) -> String {
@@ -109,15 +109,15 @@ data:
 
 impl Workload {
     pub fn on_three_members(apps: usize) -> Self {
-        Self { apps, clusters: 3, placement: Placement::Divided, apps_a_policy: 1 }
+        Self { apps, clusters: 3, placement: Placement::Divided, apps_per_policy: 1 }
     }
 
     pub fn everywhere(apps: usize, clusters: usize) -> Self {
-        Self { apps, clusters, placement: Placement::Everywhere, apps_a_policy: 1 }
+        Self { apps, clusters, placement: Placement::Everywhere, apps_per_policy: 1 }
     }
 
     pub fn policies(&self) -> usize {
-        self.apps.div_ceil(self.apps_a_policy)
+        self.apps.div_ceil(self.apps_per_policy)
     }
 
     pub fn namespaces(&self) -> Vec<String> {
@@ -133,21 +133,26 @@ impl Workload {
     }
 
     pub fn file_without_policy(&self, app: usize, image: &str) -> File {
-        let (name, namespace) = (app_name(app), namespace_of(app));
-        let text = templates(&name, &namespace, &app_name(app - app % self.apps_a_policy), image);
+        let name = app_name(app);
+        let namespace = namespace_of(app);
+        let text = templates(&name, &namespace, &app_name(app - app % self.apps_per_policy), image);
         File { path: format!("apps/{namespace}/{name}.yaml"), text }
     }
 
     /// The first application of a group holds its policy.
     pub fn app_file(&self, app: usize, image: &str) -> File {
         let mut file = self.file_without_policy(app, image);
-        file.text.extend(app.is_multiple_of(self.apps_a_policy).then(|| self.policy(app)));
+        if app.is_multiple_of(self.apps_per_policy) {
+            file.text += &self.policy(app);
+        }
         file
     }
 
     fn policy(&self, app: usize) -> String {
-        let (name, namespace, placement) = (app_name(app), namespace_of(app), self.placement_of(app));
-        let selector = match self.apps_a_policy {
+        let name = app_name(app);
+        let namespace = namespace_of(app);
+        let placement = self.placement_of(app);
+        let selector = match self.apps_per_policy {
             1 => format!("name: {name}"),
             _ => format!("labelSelector: {{matchLabels: {{group: {name}}}}}"),
         };
@@ -175,7 +180,8 @@ spec:
         let weight = |(name, weight): (&String, usize)| {
             format!("          - {{targetCluster: {{clusterNames: [{name}]}}, weight: {weight}}}\n")
         };
-        let (listed, weights) = (names.join(", "), names.iter().zip(WEIGHTS).map(weight).collect::<String>());
+        let listed = names.join(", ");
+        let weights = names.iter().zip(WEIGHTS).map(weight).collect::<String>();
         format!(
             "    clusterAffinity:
       clusterNames: [{listed}]

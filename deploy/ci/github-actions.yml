@@ -17,9 +17,6 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # the merge base and the status branch
       - uses: actions/cache@v4
         id: cache
         with:
@@ -33,6 +30,11 @@ jobs:
         run: |
           rustup update stable
           cargo +stable install --locked --root ~/.flotilla --git "$SOURCE" --rev "$COMMIT" flotilla
+      # After the build, so that no file of the pull request can choose the compiler or its settings.
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the merge base and the status branch
+          persist-credentials: false # or the token would be in .git/config, beside the files that are rendered
       - name: Plan
         env:
           FLOTILLA_GIT_TOKEN: ${{ github.token }}

@@ -1,23 +1,24 @@
-# Add this job to .gitlab-ci.yml in the fleet's repository. Then set three CI/CD variables:
-# FLOTILLA_SOURCE, the URL of Flotilla's repository; FLOTILLA_COMMIT, the commit that your reconciler runs;
+# Add this job to .gitlab-ci.yml in the fleet's repository. Then set two CI/CD variables:
+# FLOTILLA_IMAGE, the image that your reconciler runs;
 # and FLOTILLA_FORGE_TOKEN (masked), a project access token with the Reporter role and the `api` scope.
 flotilla-plan:
-  image: rust:1.95
+  # Not a cached binary: GitLab restores caches into the checkout, where a merge request can put a program of its own.
+  image:
+    name: $FLOTILLA_IMAGE
+    entrypoint: [""]
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   interruptible: true
   timeout: 30m
   variables:
     GIT_DEPTH: 0 # the merge base
-  cache:
-    key: flotilla-$FLOTILLA_COMMIT
-    paths: [.flotilla-bin]
-    when: always
   script:
-    - test -x .flotilla-bin/bin/flotilla ||
-      cargo install --locked --root .flotilla-bin --git "$FLOTILLA_SOURCE" --rev "$FLOTILLA_COMMIT" flotilla
+    # The runner checks out as another user than the image's.
+    - git config --global --add safe.directory "$CI_PROJECT_DIR"
     - git fetch origin '+refs/heads/*:refs/remotes/origin/*'
-    - .flotilla-bin/bin/flotilla plan --comment --code-quality .flotilla-quality.json
+    # The merge request could have made it a link to another file.
+    - rm -rf .flotilla-quality.json
+    - flotilla plan --comment --code-quality .flotilla-quality.json
   artifacts:
     when: always
     reports:

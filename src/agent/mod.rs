@@ -1,36 +1,34 @@
 //! The Pull side: one member's task, run inside that member and directed over a connection that it makes to the hub.
+//!
+//! The agent connects again for as long as it runs. Without a hub it keeps the last works applied, and deletes nothing.
 
 mod credential;
 mod requests;
+mod settings;
 mod worker;
+
+pub use settings::Settings;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use flotilla_cluster::client::tunnel::{self, PROTOCOL, Pipe, Purpose};
+use flotilla_cluster::client::{Api, ApiError, HubAccess};
+use flotilla_cluster::protocol::lines::LEASE;
+use flotilla_core::problem::printable;
+use flotilla_system::retry::backoff;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::problem::printable;
-use crate::member::tunnel::{self, PROTOCOL, Purpose};
-use crate::member::wire::LEASE;
-use crate::member::{Access, Api, ApiError, HubAccess, backoff};
 use credential::Credentials;
 use requests::Forwarder;
 use worker::Worker;
 
 /// Short, since a new leader's first placements wait only a few seconds for a member.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
-
-pub struct Settings {
-    pub cluster: String,
-    pub hub: HubAccess,
-    pub access: Arc<Access>,
-    /// Where its credential is kept. With none, the namespace that it runs in.
-    pub namespace: Option<String>,
-}
 
 struct Agent {
     hub: HubAccess,
@@ -49,51 +47,73 @@ pub async fn run(settings: Settings, has_connected: watch::Sender<bool>) -> Infa
         hub: settings.hub,
         has_connected,
     };
-    let (mut failures, mut last_cause) = (0, String::new());
+    let mut failures = 0;
+    let mut last_cause = String::new();
     loop {
         let started = Instant::now();
-        let Err(error) = agent.converse().await;
+        let Err(error) = agent.serve_connection().await;
         agent.worker.stop_deleting();
-        if error.downcast_ref::<ApiError>().is_some_and(|refusal| refusal.code == 410) {
-            agent.worker.stand_down();
+        let is_dismissed = error.downcast_ref::<ApiError>().is_some_and(|refusal| refusal.code == 410);
+        if is_dismissed {
+            agent.worker.stop_writing();
         }
-        let (cause, was_connected) = (printable(&format!("{error:#}")), started.elapsed() > LEASE);
+        let cause = printable(&format!("{error:#}"));
+        let was_connected = started.elapsed() > LEASE;
         if was_connected || cause != last_cause {
             tracing::warn!(cluster = settings.cluster, "the agent has no hub: {cause}");
         }
-        (failures, last_cause) = (if was_connected { 1 } else { failures + 1 }, cause);
+        last_cause = cause;
+        failures = if was_connected { 1 } else { failures + 1 };
         sleep(backoff(failures, LONGEST_BACKOFF)).await;
     }
 }
 
 impl Agent {
-    async fn converse(&mut self) -> Result<Infallible> {
-        let request =
-            self.hub.request(http::Method::GET, "/agent/connection", Some(self.credentials.current().await?))?;
-        let upgrade = self.hub.expect(request.header("connection", "upgrade").header("upgrade", PROTOCOL), 101);
-        let answer = timeout(LEASE, upgrade).await.ok().context("it does not answer")?;
-        let connection = answer.inspect_err(|error| self.credentials.doubt(error))?.upgrade().await?;
+    /// Connects to the hub, and returns why the connection failed or ended.
+    async fn serve_connection(&mut self) -> Result<Infallible> {
+        let connection = self.connect().await?;
         // Dropping the set ends the connection, and whatever came over it.
-        let ((opened, mut streams), mut tasks) = (mpsc::channel(16), JoinSet::new());
-        tasks.spawn(tunnel::accept(connection, opened));
-        let (found, mut directions) = mpsc::channel(1);
-        let forwarder = self.forwarder.clone();
-        tasks.spawn(async move {
-            let mut requests = JoinSet::new();
-            while let Some((purpose, pipe)) = streams.recv().await {
-                while requests.try_join_next().is_some() {}
-                match purpose {
-                    Purpose::Directions => drop(found.try_send(pipe)),
-                    Purpose::Request => drop(requests.spawn(forwarder.clone().serve(pipe))),
-                }
-            }
-        });
-        let pipe = timeout(LEASE, directions.recv()).await.ok().flatten().ok_or(anyhow!("it gives no directions"))?;
+        let mut tasks = JoinSet::new();
+        let (stream_sender, streams) = mpsc::channel(16);
+        let (control_sender, mut control_streams) = mpsc::channel(1);
+        tasks.spawn(tunnel::accept(connection, stream_sender));
+        tasks.spawn(route_streams(streams, control_sender, self.forwarder.clone()));
+        let control = timeout(LEASE, control_streams.recv()).await.ok().flatten().context("it gives no directions")?;
         tracing::info!("the agent is connected to {}", self.hub.url);
         self.has_connected.send_replace(true);
         tokio::select! {
-            ended = self.worker.follow(pipe) => ended,
+            ended = self.worker.follow(control) => ended,
             never = self.credentials.keep_fresh() => match never {},
+        }
+    }
+
+    async fn connect(&mut self) -> Result<reqwest::Upgraded> {
+        let credential = self.credentials.current().await?;
+        let request = self.hub.request(http::Method::GET, "/agent/connection", Some(credential))?;
+        let upgrade = self.hub.expect(request.header("connection", "upgrade").header("upgrade", PROTOCOL), 101);
+        match timeout(LEASE, upgrade).await.ok().context("it does not answer")? {
+            Ok(response) => Ok(response.upgrade().await?),
+            Err(error) => {
+                self.credentials.note_failure(&error);
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Passes on the stream that carries input and reports, and serves each of the others as one request.
+async fn route_streams(
+    mut streams: mpsc::Receiver<(Purpose, Pipe)>,
+    control: mpsc::Sender<Pipe>,
+    forwarder: Forwarder,
+) {
+    let mut requests = JoinSet::new();
+    while let Some((purpose, pipe)) = streams.recv().await {
+        // Frees the requests that have ended.
+        while requests.try_join_next().is_some() {}
+        match purpose {
+            Purpose::Input => drop(control.try_send(pipe)),
+            Purpose::Request => drop(requests.spawn(forwarder.clone().serve(pipe))),
         }
     }
 }

@@ -1,14 +1,18 @@
-//! Deciding what is worth telling, once.
+//! Deciding what is worth a notification.
+//!
+//! Takes each reported status, and returns alerts. An error is alerted once while it lasts, however its wording
+//! changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flotilla_core::api::notification::Event;
+use flotilla_core::api::progress::RolloutState;
+use flotilla_core::problem::{Problem, clipped, count};
+use flotilla_core::published::Summary;
 use tokio::time::{Duration, Instant};
 
-use super::Round;
-use crate::api::notification::Event;
-use crate::api::problem::{Problem, clipped, count};
-use crate::api::progress::RolloutState;
-use crate::status::{HELD_PRUNES, Summary};
+use super::round::Round;
+use crate::status::HELD_PRUNES;
 
 const DETAIL_LIMIT: usize = 10;
 /// As long as Kubernetes gives a Deployment to make progress.
@@ -22,20 +26,28 @@ pub struct Alert {
 
 impl Alert {
     fn new(event: Event, title: String, lines: Vec<String>) -> Self {
-        let more = (lines.len() > DETAIL_LIMIT).then(|| format!("and {} more", lines.len() - DETAIL_LIMIT));
-        Self {
-            event,
-            title,
-            details: lines.iter().take(DETAIL_LIMIT).map(|line| clipped(line, 300)).chain(more).collect(),
+        let mut details: Vec<_> = lines.iter().take(DETAIL_LIMIT).map(|line| clipped(line, 300)).collect();
+        if lines.len() > DETAIL_LIMIT {
+            details.push(format!("and {} more", lines.len() - DETAIL_LIMIT));
         }
+        Self { event, title, details }
     }
 }
 
-/// What an error is about. Its wording may change while it lasts.
-type Subject = (Event, String);
+/// What an error is about. This stays the same while the error lasts, though the wording may change.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Subject {
+    event: Event,
+    key: String,
+}
+
+struct Error {
+    subject: Subject,
+    line: String,
+}
 
 pub struct Alerts {
-    told: BTreeSet<Subject>,
+    alerted: BTreeSet<Subject>,
     owes_recovery: bool,
     unhealthy_since: BTreeMap<String, Instant>,
 }
@@ -52,11 +64,20 @@ pub struct Situation<'a> {
 impl<'a> From<&'a Round> for Situation<'a> {
     fn from(round: &'a Round) -> Self {
         let mut unhealthy: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        round
-            .status
-            .unhealthy()
-            .for_each(|(key, cluster)| unhealthy.entry(key.to_string()).or_default().push(cluster.into()));
+        for (key, cluster) in round.status.unhealthy() {
+            unhealthy.entry(key.to_string()).or_default().push(cluster.into());
+        }
         Self { summary: &round.status.summary, unhealthy, is_settled: round.is_settled, is_waiting: round.is_waiting }
+    }
+}
+
+impl Situation<'_> {
+    /// For when there is no error: everything is deployed and healthy, or waits only for a person.
+    fn is_well(&self) -> bool {
+        let has_open_rollout = self.summary.rollouts.values().any(|rollout| rollout.state != RolloutState::Complete);
+        let is_at_gate = has_open_rollout && !self.is_waiting;
+        let has_got_far_enough = self.summary.synced || is_at_gate;
+        self.is_settled && self.unhealthy.is_empty() && has_got_far_enough
     }
 }
 
@@ -64,33 +85,34 @@ fn subject(problem: &Problem, summary: &Summary) -> Subject {
     let mut parts = problem.cause.split(": ");
     let about = parts.next().unwrap_or_default();
     let words: Vec<_> = about.split(' ').collect();
+    if about.starts_with(HELD_PRUNES) {
+        let cluster = words.iter().skip_while(|word| **word != "on").nth(1);
+        return Subject { event: Event::HeldPrune, key: cluster.copied().unwrap_or_default().into() };
+    }
     match words[..] {
-        _ if about.starts_with(HELD_PRUNES) => {
-            let cluster = words.iter().skip_while(|word| **word != "on").nth(1);
-            (Event::HeldPrune, cluster.copied().unwrap_or_default().into())
+        // A later commit can halt the same rollout again.
+        ["rollout", ..] => Subject { event: Event::RolloutHalted, key: format!("{about} {:?}", summary.commit) },
+        // A cluster can have several errors at once.
+        ["cluster", _] => {
+            Subject { event: Event::Failure, key: format!("{about} {}", parts.next().unwrap_or_default()) }
         }
-        // A later commit can halt the same rollout anew.
-        ["rollout", ..] => (Event::RolloutHalted, format!("{about} {:?}", summary.commit)),
-        // A cluster can have several troubles at once.
-        ["cluster", _] => (Event::Failure, format!("{about} {}", parts.next().unwrap_or_default())),
-        _ => (Event::Failure, about.into()),
+        _ => Subject { event: Event::Failure, key: about.into() },
     }
 }
 
-fn errors(summary: &Summary) -> impl Iterator<Item = (Subject, String)> {
-    let line = |problem: &Problem| format!("{}: {}", problem.at, problem.cause).trim_start_matches(": ").to_owned();
-    summary
-        .problems
-        .iter()
-        .filter(|problem| problem.is_error())
-        .map(move |problem| (subject(problem, summary), line(problem)))
+fn errors(summary: &Summary) -> Vec<Error> {
+    let error = |problem: &Problem| Error {
+        subject: subject(problem, summary),
+        line: format!("{}: {}", problem.at, problem.cause).trim_start_matches(": ").to_owned(),
+    };
+    summary.problems.iter().filter(|problem| problem.is_error()).map(error).collect()
 }
 
 impl Alerts {
-    /// What the stored status shows was told before this process started.
+    /// What the stored status shows was alerted before this process started.
     pub fn after(stored: &Summary) -> Self {
-        let told: BTreeSet<_> = errors(stored).map(|(subject, _)| subject).collect();
-        Self { owes_recovery: !told.is_empty(), told, unhealthy_since: BTreeMap::new() }
+        let alerted: BTreeSet<_> = errors(stored).into_iter().map(|error| error.subject).collect();
+        Self { owes_recovery: !alerted.is_empty(), alerted, unhealthy_since: BTreeMap::new() }
     }
 
     /// When the next template will have been unhealthy for too long.
@@ -99,49 +121,63 @@ impl Alerts {
     }
 
     pub fn of_status(&mut self, situation: Situation, now: Instant) -> Vec<Alert> {
-        let Situation { summary, unhealthy, is_settled, is_waiting } = situation;
-        let mut errors: Vec<_> = errors(summary).collect();
+        let mut errors = errors(situation.summary);
+        errors.extend(self.unhealthy_for_too_long(&situation.unhealthy, now));
+        let mut new_lines: BTreeMap<Event, Vec<String>> = BTreeMap::new();
+        for error in errors.iter().filter(|error| !self.alerted.contains(&error.subject)) {
+            new_lines.entry(error.subject.event).or_default().push(error.line.clone());
+        }
+        if situation.is_settled {
+            self.alerted.clear();
+        } else {
+            // While writes are under way, an error may be missing only because it has not been met again yet.
+            self.alerted.retain(|subject| subject.event != Event::RolloutHalted);
+        }
+        if errors.is_empty() {
+            if !self.owes_recovery || !situation.is_well() {
+                return Vec::new();
+            }
+            self.owes_recovery = false;
+            return vec![Alert::new(Event::Recovery, "all is well again".into(), Vec::new())];
+        }
+        self.alerted.extend(errors.into_iter().map(|error| error.subject));
+        self.owes_recovery = true;
+        new_lines.into_iter().map(|(event, lines)| of_errors(event, lines)).collect()
+    }
+
+    fn unhealthy_for_too_long(&mut self, unhealthy: &BTreeMap<String, Vec<String>>, now: Instant) -> Vec<Error> {
         self.unhealthy_since.retain(|template, _| unhealthy.contains_key(template));
-        for (template, clusters) in &unhealthy {
-            if *self.unhealthy_since.entry(template.clone()).or_insert(now) + UNHEALTHY_GRACE <= now {
+        let mut errors = Vec::new();
+        for (template, clusters) in unhealthy {
+            let since = *self.unhealthy_since.entry(template.clone()).or_insert(now);
+            if since + UNHEALTHY_GRACE <= now {
                 let line = format!("{template} has not been healthy for 10 minutes, on {}", clusters.join(", "));
-                errors.push(((Event::Failure, template.clone()), line));
+                errors.push(Error { subject: Subject { event: Event::Failure, key: template.clone() }, line });
             }
         }
-        let mut new: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for ((event, _), line) in errors.iter().filter(|(subject, _)| !self.told.contains(subject)) {
-            new.entry(*event).or_default().push(line.clone());
-        }
-        // While writes are under way, an error may be missing only because it has not been met again yet.
-        self.told.retain(|(event, _)| !is_settled && *event != Event::RolloutHalted);
-        if errors.is_empty() {
-            let is_at_gate =
-                !is_waiting && summary.rollouts.values().any(|rollout| rollout.state != RolloutState::Complete);
-            let is_well = is_settled && unhealthy.is_empty() && (summary.synced || is_at_gate);
-            let has_recovered = is_well && std::mem::take(&mut self.owes_recovery);
-            return Vec::from_iter(
-                has_recovered.then(|| Alert::new(Event::Recovery, "all is well again".into(), Vec::new())),
-            );
-        }
-        self.told.extend(errors.into_iter().map(|(subject, _)| subject));
-        self.owes_recovery = true;
-        let alert = |(event, lines): (Event, Vec<String>)| {
-            let title = match event {
-                Event::HeldPrune => "deletions wait for approval".into(),
-                Event::RolloutHalted => "a rollout has stopped".into(),
-                _ => count(lines.len(), "new error"),
-            };
-            Alert::new(event, title, lines)
-        };
-        new.into_iter().map(alert).collect()
+        errors
     }
 }
 
-pub fn of_evictions(round: &Round) -> impl Iterator<Item = Alert> {
-    round.evictions.iter().map(|(cluster, evicted)| {
-        let lines = evicted.iter().map(|(key, now)| format!("{key} now runs on {}", now.join(", "))).collect();
-        Alert::new(Event::Failover, format!("{} moved off {cluster}", count(evicted.len(), "template")), lines)
-    })
+fn of_errors(event: Event, lines: Vec<String>) -> Alert {
+    let title = match event {
+        Event::HeldPrune => "deletions wait for approval".into(),
+        Event::RolloutHalted => "a rollout has stopped".into(),
+        _ => count(lines.len(), "new error"),
+    };
+    Alert::new(event, title, lines)
+}
+
+pub fn of_evictions(round: &Round) -> Vec<Alert> {
+    let mut alerts = Vec::new();
+    for (cluster, evictions) in &round.evictions {
+        let title = format!("{} moved off {cluster}", count(evictions.len(), "template"));
+        let lines = evictions
+            .iter()
+            .map(|eviction| format!("{} now runs on {}", eviction.template, eviction.destinations.join(", ")));
+        alerts.push(Alert::new(Event::Failover, title, lines.collect()));
+    }
+    alerts
 }
 
 #[cfg(test)]
@@ -150,7 +186,10 @@ mod tests {
 
     use Event::*;
 
-    struct Listener(Alerts, Instant);
+    struct Listener {
+        alerts: Alerts,
+        started: Instant,
+    }
 
     impl Listener {
         /// A cause that starts with `!` is an unhealthy template, and `~` is a rollout that goes on.
@@ -162,8 +201,8 @@ mod tests {
             let unhealthy =
                 causes.iter().filter_map(|cause| Some((cause.strip_prefix('!')?.into(), vec!["a".into()]))).collect();
             let situation = Situation { summary, unhealthy, is_settled: true, is_waiting };
-            self.0
-                .of_status(situation, self.1 + Duration::from_secs(60 * minute))
+            self.alerts
+                .of_status(situation, self.started + Duration::from_secs(60 * minute))
                 .iter()
                 .map(|alert| alert.event)
                 .collect()
@@ -172,7 +211,7 @@ mod tests {
 
     fn listener(stored: &[&str]) -> Listener {
         let problems = stored.iter().map(|cause| Problem::error(&Default::default(), *cause, "")).collect();
-        Listener(Alerts::after(&Summary { problems, ..Summary::default() }), Instant::now())
+        Listener { alerts: Alerts::after(&Summary { problems, ..Summary::default() }), started: Instant::now() }
     }
 
     #[test]
@@ -189,7 +228,8 @@ mod tests {
 
     #[test]
     fn a_rollout_that_halts_again_after_a_retry_is_told_again() {
-        let (mut one, halted) = (listener(&[]), "rollout r is halted: in stage s");
+        let mut one = listener(&[]);
+        let halted = "rollout r is halted: in stage s";
         assert_eq!(
             [one.hears(0, &[halted]), one.hears(1, &["~"]), one.hears(2, &[halted])],
             [vec![RolloutHalted], vec![], vec![RolloutHalted]]
@@ -200,7 +240,7 @@ mod tests {
     fn a_workload_that_stays_unhealthy_is_a_failure_and_no_recovery() {
         let mut one = listener(&["file: wrong"]);
         assert_eq!([one.hears(0, &["!web"]), one.hears(9, &["!web"])], [[], []]);
-        assert_eq!(one.0.next_due(one.1), Some(one.1 + UNHEALTHY_GRACE));
+        assert_eq!(one.alerts.next_due(one.started), Some(one.started + UNHEALTHY_GRACE));
         assert_eq!(
             [one.hears(10, &["!web"]), one.hears(11, &["!web"]), one.hears(12, &[])],
             [vec![Failure], vec![], vec![Recovery]]

@@ -1,19 +1,26 @@
 //! Prometheus metrics. Their labels name clusters at most, never objects.
+//!
+//! Counters and histograms take each round. Gauges are made from the view at each scrape, so a cluster that has left
+//! leaves none behind.
 
 use anyhow::Result;
+use flotilla_cluster::applier::SyncAction;
+use flotilla_cluster::client::WriteFence;
+use flotilla_core::api::cluster::ResourceSummary;
+use flotilla_core::api::progress::RolloutState;
+use flotilla_core::problem::Severity;
+use flotilla_core::published::Status;
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder, exponential_buckets,
 };
 
-use super::{Round, View};
-use crate::api::cluster::ResourceSummary;
-use crate::api::problem::Severity;
-use crate::api::progress::RolloutState;
-use crate::member::{DeedKind, Gate};
+use super::round::{Round, Snapshot};
+use super::view::View;
 
 pub struct Metrics {
     registry: Registry,
-    gate: Gate,
+    /// Open while this replica leads.
+    fence: WriteFence,
     pub(super) commit_to_applied: Histogram,
     scheduling: Histogram,
     applies: IntCounterVec,
@@ -29,16 +36,18 @@ fn registry() -> Result<Registry> {
 }
 
 impl Metrics {
-    pub(super) fn new(gate: Gate) -> Result<Self> {
+    pub(super) fn new(fence: WriteFence) -> Result<Self> {
         let registry = registry()?;
         let counter = |name: &str, help: &str, labels: &[&str]| -> Result<_> {
             let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
-            Ok(registry.register(Box::new(counter.clone())).map(|()| counter)?)
+            registry.register(Box::new(counter.clone()))?;
+            Ok(counter)
         };
         let histogram = |name: &str, help: &str, first, count| -> Result<_> {
             let histogram =
                 Histogram::with_opts(HistogramOpts::new(name, help).buckets(exponential_buckets(first, 2.0, count)?))?;
-            Ok(registry.register(Box::new(histogram.clone())).map(|()| histogram)?)
+            registry.register(Box::new(histogram.clone()))?;
+            Ok(histogram)
         };
         let last_fetch = Gauge::new("last_fetch_timestamp_seconds", "When the repository was last read.")?;
         registry.register(Box::new(last_fetch.clone()))?;
@@ -62,91 +71,126 @@ impl Metrics {
             notifications: counter("notifications_total", "Notifications sent or given up.", &["result"])?,
             last_fetch,
             registry,
-            gate,
+            fence,
         })
     }
 
     pub(super) fn count(&self, round: &Round) {
-        round.planning.inspect(|took| self.scheduling.observe(took.as_secs_f64()));
-        // A series that starts above zero shows no increase.
+        if let Some(duration) = round.full_plan_duration {
+            self.scheduling.observe(duration.as_secs_f64());
+        }
+        // A series that starts above zero shows no increase, so each is created at zero.
         for cluster in round.snapshot.members.keys().map(String::as_str) {
-            self.evictions
-                .with_label_values(&[cluster])
-                .inc_by(round.evictions.get(cluster).map_or(0, Vec::len) as u64);
-            [&self.prunes, &self.repairs].iter().for_each(|counter| counter.with_label_values(&[cluster]).inc_by(0));
+            let evictions = round.evictions.get(cluster).map_or(0, Vec::len);
+            self.evictions.with_label_values(&[cluster]).inc_by(evictions as u64);
+            self.prunes.with_label_values(&[cluster]).inc_by(0);
+            self.repairs.with_label_values(&[cluster]).inc_by(0);
             for result in ["success", "failure"] {
                 self.applies.with_label_values(&[cluster, result]).inc_by(0);
                 self.notifications.with_label_values(&[result]).inc_by(0);
             }
         }
-        for deed in &round.deeds {
-            let cluster = deed.cluster.as_str();
-            match deed.kind {
-                DeedKind::Created | DeedKind::Updated => self.applies.with_label_values(&[cluster, "success"]).inc(),
-                DeedKind::Failed => self.applies.with_label_values(&[cluster, "failure"]).inc(),
-                DeedKind::Removed => self.prunes.with_label_values(&[cluster]).inc(),
-                DeedKind::Repairing(_) => self.repairs.with_label_values(&[cluster]).inc(),
-            }
+        for event in &round.sync_events {
+            let cluster = event.cluster.as_str();
+            let counter = match event.kind {
+                SyncAction::Created | SyncAction::Updated => self.applies.with_label_values(&[cluster, "success"]),
+                SyncAction::Failed => self.applies.with_label_values(&[cluster, "failure"]),
+                SyncAction::Removed => self.prunes.with_label_values(&[cluster]),
+                SyncAction::Repairing(_) => self.repairs.with_label_values(&[cluster]),
+            };
+            counter.inc();
         }
     }
 
-    /// Gauges are made at each scrape, so a cluster that has left leaves none behind.
+    /// The answer to a scrape.
     pub fn text(&self, view: &View) -> Result<String> {
-        let (gauges, summary) = (registry()?, &view.status.summary);
-        let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<_> {
-            let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
-            gauges.register(Box::new(gauge.clone()))?;
-            Ok(move |values: &[&str], value: f64| gauge.with_label_values(values).add(value))
-        };
-        gauge("leader", "Whether this replica is the one that deploys.", &[])?(&[], self.gate.is_open().into());
+        let gauges = Gauges(registry()?);
+        let is_leader = self.fence.is_open();
+        gauges.single("leader", "Whether this replica is the one that deploys.", is_leader.into())?;
+        let mut families = Vec::new();
         // A standby knows nothing of the fleet, and its zeros would raise alerts.
-        if !self.gate.is_open() {
-            return Ok(TextEncoder::new().encode_to_string(&gauges.gather())?);
+        if is_leader {
+            gauges.add_fleet(&view.status)?;
+            if let Some(snapshot) = &view.snapshot {
+                gauges.add_clusters(snapshot)?;
+            }
+            families = self.registry.gather();
         }
-        gauge("synced", "Whether all of the commit in force is applied.", &[])?(&[], summary.synced.into());
-        gauge("healthy", "Whether all of the commit in force is applied and healthy.", &[])?(
-            &[],
-            summary.healthy.into(),
-        );
-        gauge("unhealthy_objects", "Applied objects that are not healthy.", &[])?(
-            &[],
-            view.status.unhealthy().count() as f64,
-        );
-        gauge("templates", "Templates that have a binding.", &[])?(&[], view.status.bindings.len() as f64);
-        let problems = gauge("problems", "Problems in the status.", &["severity"])?;
-        for (name, severity) in [("error", Severity::Error), ("warning", Severity::Warning)] {
-            problems(&[name], summary.problems.iter().filter(|problem| problem.severity == severity).count() as f64);
+        families.extend(gauges.0.gather());
+        Ok(TextEncoder::new().encode_to_string(&families)?)
+    }
+}
+
+/// The gauges of one scrape.
+struct Gauges(Registry);
+
+impl Gauges {
+    fn labelled(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
+        let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
+        self.0.register(Box::new(gauge.clone()))?;
+        Ok(gauge)
+    }
+
+    fn single(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        let gauge = Gauge::new(name, help)?;
+        gauge.set(value);
+        Ok(self.0.register(Box::new(gauge))?)
+    }
+
+    fn add_fleet(&self, status: &Status) -> Result<()> {
+        let summary = &status.summary;
+        let unhealthy = status.unhealthy().count();
+        self.single("synced", "Whether all of the commit in force is applied.", summary.synced.into())?;
+        self.single("healthy", "Whether all of the commit in force is applied and healthy.", summary.healthy.into())?;
+        self.single("unhealthy_objects", "Applied objects that are not healthy.", unhealthy as f64)?;
+        self.single("templates", "Templates that have a binding.", status.bindings.len() as f64)?;
+
+        let problems = self.labelled("problems", "Problems in the status.", &["severity"])?;
+        for (label, severity) in [("error", Severity::Error), ("warning", Severity::Warning)] {
+            let count = summary.problems.iter().filter(|problem| problem.severity == severity).count();
+            problems.with_label_values(&[label]).set(count as f64);
         }
-        let rollouts = gauge("rollouts", "Rollouts that are not complete.", &["state"])?;
-        ["stopped", "awaiting_promotion", "under_way"].into_iter().for_each(|state| rollouts(&[state], 0.0));
-        for rollout in summary.rollouts.values().filter(|rollout| rollout.state != RolloutState::Complete) {
-            let state = match rollout.state {
+
+        let rollouts = self.labelled("rollouts", "Rollouts that are not complete.", &["state"])?;
+        for label in ["stopped", "awaiting_promotion", "under_way"] {
+            rollouts.with_label_values(&[label]).set(0.0);
+        }
+        for rollout in summary.rollouts.values() {
+            let label = match rollout.state {
+                RolloutState::Complete => continue,
                 state if state.is_stopped() => "stopped",
                 RolloutState::AwaitingPromotion => "awaiting_promotion",
                 _ => "under_way",
             };
-            rollouts(&[state], 1.0);
+            rollouts.with_label_values(&[label]).inc();
         }
-        let ready = gauge("cluster_ready", "Whether the cluster is ready.", &["cluster"])?;
-        let queued = gauge("queue_depth", "Objects that are due or being written.", &["cluster"])?;
-        let held = gauge("held_prunes", "Deletions that wait for approval.", &["cluster"])?;
-        let cpu = gauge("cluster_cpu_cores", "CPU as published for scheduling.", &["cluster", "state"])?;
-        let memory = gauge("cluster_memory_bytes", "Memory as published for scheduling.", &["cluster", "state"])?;
-        for (snapshot, (name, planned)) in
-            view.snapshot.iter().flat_map(|snapshot| snapshot.plan.clusters.iter().map(move |each| (snapshot, each)))
-        {
+        Ok(())
+    }
+
+    fn add_clusters(&self, snapshot: &Snapshot) -> Result<()> {
+        let ready = self.labelled("cluster_ready", "Whether the cluster is ready.", &["cluster"])?;
+        let queued = self.labelled("queue_depth", "Objects that are due or being written.", &["cluster"])?;
+        let held = self.labelled("held_prunes", "Deletions that wait for approval.", &["cluster"])?;
+        let by_state = ["cluster", "state"];
+        let cpu = self.labelled("cluster_cpu_cores", "CPU as published for scheduling.", &by_state)?;
+        let memory = self.labelled("cluster_memory_bytes", "Memory as published for scheduling.", &by_state)?;
+        for (name, planned) in &snapshot.plan.clusters {
+            let name = name.as_str();
             let status = &planned.observed.status;
-            ready(&[name], status.condition("Ready").is_some_and(|ready| ready.holds()).into());
-            queued(&[name], snapshot.members[name].1.queued as f64);
-            held(&[name], planned.held.len() as f64);
+            let (_, report) = &snapshot.members[name];
+            let is_ready = status.condition("Ready").is_some_and(|ready| ready.holds());
+            ready.with_label_values(&[name]).set(is_ready.into());
+            queued.with_label_values(&[name]).set(report.queued as f64);
+            held.with_label_values(&[name]).set(planned.held_deletions().count() as f64);
             let Some(ResourceSummary { allocatable, allocated, .. }) = &status.capacity.resource_summary else {
                 continue;
             };
             for (state, resources) in [("allocatable", allocatable), ("allocated", allocated)] {
-                cpu(&[name, state], resources.get("cpu").map_or(0.0, |amount| amount.as_f64()));
-                memory(&[name, state], resources.get("memory").map_or(0.0, |amount| amount.as_f64()));
+                let amount = |resource: &str| resources.get(resource).map_or(0.0, |amount| amount.as_f64());
+                cpu.with_label_values(&[name, state]).set(amount("cpu"));
+                memory.with_label_values(&[name, state]).set(amount("memory"));
             }
         }
-        Ok(TextEncoder::new().encode_to_string(&[self.registry.gather(), gauges.gather()].concat())?)
+        Ok(())
     }
 }

@@ -1,113 +1,163 @@
-//! Publishing status in the background: only what changed, not too often, and again after a failure.
+//! Publishing status in the background: only the newest, not too often, and again after a failure.
+//!
+//! The task owns the status store, so it also reads people's decisions from there. It writes nothing while another
+//! replica holds the Lease.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
+use flotilla_cluster::client::WriteFence;
+use flotilla_core::problem::printable;
+use flotilla_core::published::Status;
+use flotilla_system::retry::backoff;
+use flotilla_system::tasks::{Background, Step};
 use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
-use crate::api::progress::{Decisions, RolloutState};
-use crate::member::Gate;
-use crate::status::{Status, Store};
+use super::state::event::StoredDecisions;
+use crate::status::StatusStore;
 
 /// However much happens, the branch gains at most one commit in this time.
 const COMMIT_GAP: Duration = Duration::from_secs(2);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// A push is dear, so the first retry waits up to 2 seconds and not a quarter of one.
+const SKIPPED_BACKOFF_STEPS: u32 = 3;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 pub struct Publisher {
     newest: watch::Sender<Option<Arc<Status>>>,
     closing: watch::Sender<bool>,
-    refresh: Arc<Notify>,
-    pub decisions: watch::Receiver<Decisions>,
-    task: tokio::task::JoinHandle<()>,
+    refresh_requested: Arc<Notify>,
+    pub decisions: watch::Receiver<StoredDecisions>,
+    task: Background,
 }
 
 impl Publisher {
-    pub fn start(store: Store, gate: Gate) -> Self {
-        let (newest, closing) = (watch::Sender::new(None), watch::Sender::new(false));
-        let (refresh, (decided, decisions)) = (Arc::new(Notify::new()), watch::channel(store.decisions()));
-        let task = tokio::spawn(publish_until_closed(
-            store,
-            gate,
-            newest.subscribe(),
-            closing.subscribe(),
-            refresh.clone(),
-            decided,
-        ));
-        Self { newest, closing, refresh, decisions, task }
-    }
-
-    /// Fetches the decisions, if some rollout could be waiting for one.
-    pub fn look_for_decisions(&self) {
-        let is_open = |status: &Arc<Status>| {
-            status.summary.rollouts.values().any(|rollout| rollout.state != RolloutState::Complete)
+    pub fn start(store: StatusStore, first_decisions: StoredDecisions, fence: WriteFence) -> Self {
+        let newest = watch::Sender::new(None);
+        let closing = watch::Sender::new(false);
+        let refresh_requested = Arc::new(Notify::new());
+        let (decision_sender, decisions) = watch::channel(first_decisions);
+        let task = PublisherTask {
+            fence,
+            newest: newest.subscribe(),
+            closing: closing.subscribe(),
+            refresh_requested: refresh_requested.clone(),
+            decisions: decision_sender,
+            failures: 0,
+            last_error: None,
         };
-        if self.newest.borrow().as_ref().is_some_and(is_open) {
-            self.refresh.notify_one();
-        }
+        Self { newest, closing, refresh_requested, decisions, task: Background::spawn(task.run(store)) }
     }
 
-    pub fn offer(&self, status: &Status) {
-        if self.newest.borrow().as_deref() != Some(status) {
-            self.newest.send_replace(Some(Arc::new(status.clone())));
-        }
+    pub fn offer(&self, status: Arc<Status>) {
+        self.newest.send_replace(Some(status));
+    }
+
+    /// Drops what has not been published.
+    pub fn discard(&self) {
+        self.newest.send_replace(None);
+    }
+
+    pub fn refresh_decisions(&self) {
+        self.refresh_requested.notify_one();
     }
 
     /// Publishes what is left, with one attempt.
-    pub async fn close(self, deadline: Duration) {
+    pub async fn close(mut self, deadline: Duration) {
         self.closing.send_replace(true);
-        if tokio::time::timeout(deadline, self.task).await.is_err() {
+        if timeout(deadline, self.task.finished()).await.is_err() {
             tracing::warn!("status is not published: the push did not finish in time");
         }
     }
 }
 
-async fn publish_until_closed(
-    mut store: Store,
-    gate: Gate,
-    mut newest: watch::Receiver<Option<Arc<Status>>>,
-    mut closing: watch::Receiver<bool>,
-    refresh: Arc<Notify>,
-    decided: watch::Sender<Decisions>,
-) {
-    let (mut retry, mut last_error) = (FIRST_RETRY, None);
-    loop {
-        // With nothing to publish, the wait would end at once, again and again.
-        let due_in = store.due_in().filter(|_| newest.borrow().is_some() && gate.is_open());
-        let is_refresh = tokio::select! {
-            biased;
-            Ok(()) = newest.changed() => false,
-            _ = closing.wait_for(|closing| *closing) => return,
-            () = refresh.notified() => true,
-            () = tokio::time::sleep(due_in.unwrap_or_default()), if due_in.is_some() => false,
-        };
-        let is_last = *closing.borrow();
-        let Some(status) = newest.borrow_and_update().clone().filter(|_| gate.is_open()) else { continue };
-        let publish = move |store: &mut Store| if is_refresh { store.refresh() } else { store.publish(&status) };
-        let published = tokio::task::spawn_blocking(move || (publish(&mut store), store)).await;
-        let (result, returned) = published.expect("publishing does not panic");
-        store = returned;
-        decided.send_if_modified(|known| std::mem::replace(known, store.decisions()) != *known);
-        let pause = match result {
-            Ok(()) if is_refresh => continue,
-            Ok(()) => {
-                last_error.take().inspect(|_| tracing::info!("status is published again"));
-                retry = FIRST_RETRY;
-                COMMIT_GAP
+pub fn read_decisions(store: &mut StatusStore) -> StoredDecisions {
+    let (decided, ignored) = store.decisions();
+    StoredDecisions { decided, ignored }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Publish,
+    RefreshDecisions,
+}
+
+struct PublisherTask {
+    fence: WriteFence,
+    newest: watch::Receiver<Option<Arc<Status>>>,
+    closing: watch::Receiver<bool>,
+    refresh_requested: Arc<Notify>,
+    decisions: watch::Sender<StoredDecisions>,
+    /// In a row.
+    failures: u32,
+    last_error: Option<String>,
+}
+
+impl PublisherTask {
+    async fn run(mut self, mut store: StatusStore) {
+        while let Some(job) = self.next_job(store.due_in()).await {
+            let is_last = *self.closing.borrow();
+            let Some(status) = self.newest.borrow_and_update().clone() else { continue };
+            if !self.fence.is_open() {
+                continue;
             }
-            Err(error) => {
-                let message = crate::api::problem::printable(&format!("{error:#}"));
-                if last_error.replace(message.clone()).as_ref() != Some(&message) {
-                    tracing::warn!("status is not published, and deploying goes on: {message}");
-                }
-                newest.mark_changed();
-                retry = (retry * 2).min(LONGEST_RETRY);
-                retry / 2
+            let step = Step::begin("publishing status");
+            let working = spawn_blocking(move || {
+                let result = match job {
+                    Job::Publish => store.publish(&status),
+                    Job::RefreshDecisions => store.refresh(),
+                };
+                (result, read_decisions(&mut store), store)
+            });
+            let (result, decisions, returned) = working.await.expect("publishing does not panic");
+            store = returned;
+            drop(step);
+            if *self.decisions.borrow() != decisions {
+                self.decisions.send_replace(decisions);
             }
-        };
-        if is_last {
-            return;
+            if job == Job::RefreshDecisions && result.is_ok() {
+                continue;
+            }
+            let pause = self.record_result(result);
+            if is_last {
+                return;
+            }
+            let _ = timeout(pause, self.closing.wait_for(|closing| *closing)).await;
         }
-        let _ = tokio::time::timeout(pause, closing.wait_for(|closing| *closing)).await;
+    }
+
+    /// `store_due_in` is when the store wants to publish again by itself. `None` once closed with nothing left to
+    /// publish.
+    async fn next_job(&mut self, store_due_in: Option<Duration>) -> Option<Job> {
+        // With nothing to publish, the store's wait would end at once, again and again.
+        let can_publish = self.newest.borrow().is_some() && self.fence.is_open();
+        tokio::select! {
+            biased;
+            Ok(()) = self.newest.changed() => Some(Job::Publish),
+            _ = self.closing.wait_for(|closing| *closing) => None,
+            () = self.refresh_requested.notified() => Some(Job::RefreshDecisions),
+            () = sleep(store_due_in.unwrap_or_default()), if can_publish && store_due_in.is_some() => Some(Job::Publish),
+        }
+    }
+
+    /// Returns how long to pause before the next job.
+    fn record_result(&mut self, result: Result<()>) -> Duration {
+        let Err(error) = result else {
+            if self.last_error.take().is_some() {
+                tracing::info!("status is published again");
+            }
+            self.failures = 0;
+            return COMMIT_GAP;
+        };
+        let message = printable(&format!("{error:#}"));
+        if self.last_error.as_ref() != Some(&message) {
+            tracing::warn!("status is not published, and deploying goes on: {message}");
+        }
+        self.last_error = Some(message);
+        self.newest.mark_changed();
+        self.failures += 1;
+        backoff(self.failures + SKIPPED_BACKOFF_STEPS, LONGEST_RETRY)
     }
 }

@@ -1,4 +1,7 @@
 //! Real Kubernetes control planes on loopback, with simulated nodes. No container runs.
+//!
+//! Takes a folder and a list of members, and returns once every member accepts workloads. The members share one etcd.
+//! No process outlives the [`Sandbox`].
 
 mod nodes;
 mod pki;
@@ -9,20 +12,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_cluster::client::{Access, Api, Credentials};
+use flotilla_system::programs::{create_private_folder, find_or_download, write_private};
+use flotilla_system::tasks::Background;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::member::{Access, Api, Background};
-use crate::programs::{create_private_folder, find_or_download, write_private};
+pub use pki::SERVICE_ADDRESS;
 use process::{Launcher, Process};
-
-pub use crate::programs::locate;
 
 /// Generous, for three control planes that start at once on two busy cores.
 const START_DEADLINE: Duration = Duration::from_secs(180);
-/// Where pods look for the API server.
-pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 #[derive(Clone)]
@@ -35,10 +36,17 @@ pub struct MemberSpec {
 struct Member {
     spec: MemberSpec,
     port: u16,
-    running: Option<(Vec<Process>, Option<Background>)>,
+    /// `None` while the member is stopped.
+    control_plane: Option<ControlPlane>,
 }
 
-/// Dropping it ends every process. So does the death of this one, on Linux.
+struct ControlPlane {
+    processes: Vec<Process>,
+    /// The task that stands in for the kubelets of the simulated nodes.
+    kubelet: Option<Background>,
+}
+
+/// Dropping the sandbox ends its processes. On Linux, so does the death of Flotilla's own process.
 pub struct Sandbox {
     folder: PathBuf,
     token: String,
@@ -51,15 +59,23 @@ pub struct Sandbox {
 
 /// Ports that were free a moment ago, from below the range that the kernel hands to clients.
 fn free_ports(count: usize) -> Result<Vec<u16>> {
-    let start = (std::process::id() as usize * 61 + jiff::Timestamp::now().subsec_microsecond() as usize) % 12_000;
-    let candidates = (0..12_000).map(|offset| 20_000 + ((start + offset) % 12_000) as u16);
+    const FIRST_PORT: usize = 20_000;
+    const PORT_COUNT: usize = 12_000;
+    // Sandboxes that start together search from different places, so that they do not pick the same ports.
+    let start = std::process::id() as usize * 61 + jiff::Timestamp::now().subsec_microsecond() as usize;
+    let candidates = (0..PORT_COUNT).map(|offset| (FIRST_PORT + (start + offset) % PORT_COUNT) as u16);
     let ports: Vec<_> =
         candidates.filter(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).take(count).collect();
-    (ports.len() == count).then_some(ports).context("no free ports on loopback")
+    ensure!(ports.len() == count, "no free ports on loopback");
+    Ok(ports)
+}
+
+fn loopback_url(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
 }
 
 impl Sandbox {
-    /// Keeps its keys, data and logs in `folder`, which only the current user can read.
+    /// Keeps keys, data and logs in `folder`, which only the current user can read.
     pub async fn start(folder: &Path, members: &[MemberSpec]) -> Result<Self> {
         let mut programs = BTreeMap::new();
         for program in PROGRAMS {
@@ -68,24 +84,32 @@ impl Sandbox {
         create_private_folder(folder)?;
         let folder = folder.canonicalize()?;
         let ports = free_ports(2 + members.len())?;
+        let (etcd_ports, member_ports) = ports.split_at(2);
         let members = members
             .iter()
-            .zip(&ports[2..])
-            .map(|(spec, port)| Member { spec: spec.clone(), port: *port, running: None })
+            .zip(member_ports)
+            .map(|(spec, port)| Member { spec: spec.clone(), port: *port, control_plane: None })
             .collect();
-        let (token, etcd_url) = (pki::create(&folder)?, format!("https://127.0.0.1:{}", ports[0]));
+        let token = pki::create(&folder)?;
+        let etcd_url = loopback_url(etcd_ports[0]);
         let mut sandbox = Self { folder, token, programs, members, etcd_url, etcd: None, launcher: Launcher::new() };
         sandbox.write_kubeconfigs()?;
-        let (url, peer) = (&sandbox.etcd_url, format!("https://127.0.0.1:{}", ports[1]));
+        sandbox.start_etcd(&loopback_url(etcd_ports[1]))?;
+        let all_positions: Vec<_> = (0..sandbox.members.len()).collect();
+        sandbox.start_members(&all_positions).await?;
+        Ok(sandbox)
+    }
+
+    fn start_etcd(&mut self, peer: &str) -> Result<()> {
+        let url = &self.etcd_url;
         let flags = format!(
             "--data-dir=etcd --listen-client-urls={url} --advertise-client-urls={url} --listen-peer-urls={peer} \
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer} \
              --cert-file=tls.crt --key-file=tls.key --trusted-ca-file=ca.crt --client-cert-auth \
              --peer-cert-file=tls.crt --peer-key-file=tls.key --peer-trusted-ca-file=ca.crt --peer-client-cert-auth"
         );
-        sandbox.etcd = Some(sandbox.launch("etcd", "etcd", &flags)?);
-        sandbox.bring_up(&(0..sandbox.members.len()).collect::<Vec<_>>()).await?;
-        Ok(sandbox)
+        self.etcd = Some(self.launch("etcd", "etcd", &flags)?);
+        Ok(())
     }
 
     /// Has a context for each member.
@@ -103,19 +127,22 @@ impl Sandbox {
     }
 
     pub fn url(&self, name: &str) -> Result<String> {
-        Ok(format!("https://127.0.0.1:{}", self.members[self.position(name)?].port))
+        Ok(loopback_url(self.members[self.position(name)?].port))
     }
 
-    /// Kills a member's control plane. Its data stays.
+    /// Kills a member's control plane. The member's data stays in etcd.
     pub fn stop(&mut self, name: &str) -> Result<()> {
         let position = self.position(name)?;
-        self.members[position].running = None;
+        self.members[position].control_plane = None;
         Ok(())
     }
 
     pub async fn resume(&mut self, name: &str) -> Result<()> {
         let position = self.position(name)?;
-        if self.members[position].running.is_some() { Ok(()) } else { self.bring_up(&[position]).await }
+        if self.members[position].control_plane.is_none() {
+            self.start_members(&[position]).await?;
+        }
+        Ok(())
     }
 
     /// A member with simulated nodes has them already. One with none needs them for a real kubelet.
@@ -124,14 +151,17 @@ impl Sandbox {
             "--kubeconfig={name}.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
         );
         // Simulated nodes send no heartbeats.
-        let managing = format!(
+        let manager_flags = format!(
             "{common} --root-ca-file=ca.crt --service-account-private-key-file=accounts.key \
                  --node-monitor-grace-period=8760h --flex-volume-plugin-dir=volume-plugins"
         );
-        let controllers =
-            [self.launch(name, "kube-controller-manager", &managing)?, self.launch(name, "kube-scheduler", &common)?];
+        let controllers = [
+            self.launch(name, "kube-controller-manager", &manager_flags)?,
+            self.launch(name, "kube-scheduler", &common)?,
+        ];
         let position = self.position(name)?;
-        self.members[position].running.as_mut().context("the member is stopped")?.0.extend(controllers);
+        let control_plane = self.members[position].control_plane.as_mut().context("the member is stopped")?;
+        control_plane.processes.extend(controllers);
         Ok(())
     }
 
@@ -142,51 +172,50 @@ impl Sandbox {
             .with_context(|| format!("the sandbox has no member `{name}`"))
     }
 
+    /// One for the user, and one for each member's controllers. They differ only in the current context.
     fn write_kubeconfigs(&self) -> Result<()> {
-        let cluster = |m: &Member| json!({"name": m.spec.name, "cluster": {"server": format!("https://127.0.0.1:{}", m.port), "certificate-authority": self.ca_file()}});
-        let context = |m: &Member| json!({"name": m.spec.name, "context": {"cluster": m.spec.name, "user": "admin"}});
-        let own_files =
-            self.members.iter().map(|member| (self.folder.join(format!("{}.kubeconfig", member.spec.name)), member));
-        for (path, current) in own_files.chain(self.members.first().map(|first| (self.kubeconfig(), first))) {
-            let kubeconfig = json!({
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": current.spec.name,
-                "clusters": self.members.iter().map(cluster).collect::<Vec<_>>(),
-                "contexts": self.members.iter().map(context).collect::<Vec<_>>(),
-                "users": [{"name": "admin", "user": {"token": self.token}}],
-            });
-            write_private(&path, crate::load::yaml::write(&kubeconfig))?;
+        for member in &self.members {
+            self.write_kubeconfig(&self.folder.join(format!("{}.kubeconfig", member.spec.name)), member)?;
+        }
+        if let Some(first) = self.members.first() {
+            self.write_kubeconfig(&self.kubeconfig(), first)?;
         }
         Ok(())
     }
 
+    fn write_kubeconfig(&self, path: &Path, current: &Member) -> Result<()> {
+        let mut clusters: Vec<Value> = Vec::new();
+        let mut contexts: Vec<Value> = Vec::new();
+        for Member { spec: MemberSpec { name, .. }, port, .. } in &self.members {
+            let cluster = json!({"server": loopback_url(*port), "certificate-authority": self.ca_file()});
+            clusters.push(json!({"name": name, "cluster": cluster}));
+            contexts.push(json!({"name": name, "context": {"cluster": name, "user": "admin"}}));
+        }
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": current.spec.name,
+            "clusters": clusters,
+            "contexts": contexts,
+            "users": [{"name": "admin", "user": {"token": self.token}}],
+        });
+        write_private(path, flotilla_core::yaml::write(&kubeconfig))
+    }
+
     fn launch(&self, owner: &str, program: &str, flags: &str) -> Result<Process> {
-        self.launcher.launch(
-            &self.programs[program],
-            flags,
-            &self.folder,
-            self.folder.join(format!("{owner}.{program}.log")),
-        )
+        let log = self.folder.join(format!("{owner}.{program}.log"));
+        self.launcher.launch(&self.programs[program], flags, &self.folder, log)
     }
 
     fn api(&self, name: &str) -> Arc<Api> {
-        Arc::new(Api::for_context(name, Arc::new(Access { kubeconfig: Some(self.kubeconfig()), ..Access::default() })))
+        let credentials = Credentials { kubeconfig: Some(self.kubeconfig()), ..Credentials::default() };
+        Arc::new(Api::for_context(name, Arc::new(Access::with(credentials))))
     }
 
-    async fn bring_up(&mut self, positions: &[usize]) -> Result<()> {
+    /// Each step is begun for all members before the next, so that they start side by side.
+    async fn start_members(&mut self, positions: &[usize]) -> Result<()> {
         for &position in positions {
-            let Member { spec: MemberSpec { name, .. }, port, .. } = &self.members[position];
-            let flags = format!(
-                "--etcd-servers={} --etcd-prefix=/{name} --etcd-cafile=ca.crt --etcd-certfile=tls.crt --etcd-keyfile=tls.key \
-                 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
-                 --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --anonymous-auth=false \
-                 --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --profiling=false \
-                 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
-                 --service-account-issuer=https://kubernetes.default.svc",
-                self.etcd_url
-            );
-            self.members[position].running = Some((vec![self.launch(name, "kube-apiserver", &flags)?], None));
+            self.start_api_server(position)?;
         }
         for &position in positions {
             let MemberSpec { name, nodes } = self.members[position].spec.clone();
@@ -199,23 +228,48 @@ impl Sandbox {
             }
             nodes::register(&api, nodes).await?;
             self.start_controllers(&name)?;
-            if let Some((_, kubelet)) = &mut self.members[position].running {
-                *kubelet = Some(Background::spawn(nodes::run_pods(api)));
+            if let Some(control_plane) = &mut self.members[position].control_plane {
+                control_plane.kubelet = Some(Background::spawn(nodes::run_pods(api)));
             }
         }
-        for &position in positions.iter().filter(|position| self.members[**position].spec.nodes > 0).collect::<Vec<_>>()
-        {
-            let api = self.api(&self.members[position].spec.name);
-            self.wait_for(position, "its controllers", async || nodes::are_schedulable(&api).await).await?;
+        for &position in positions {
+            if self.members[position].spec.nodes > 0 {
+                let api = self.api(&self.members[position].spec.name);
+                self.wait_for(position, "its controllers", async || nodes::are_schedulable(&api).await).await?;
+            }
         }
         Ok(())
     }
 
+    fn start_api_server(&mut self, position: usize) -> Result<()> {
+        let Member { spec: MemberSpec { name, .. }, port, .. } = &self.members[position];
+        let flags = format!(
+            "--etcd-servers={} --etcd-prefix=/{name} --etcd-cafile=ca.crt --etcd-certfile=tls.crt --etcd-keyfile=tls.key \
+             --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --endpoint-reconciler-type=none \
+             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --anonymous-auth=false \
+             --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --profiling=false \
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
+             --service-account-issuer=https://kubernetes.default.svc",
+            self.etcd_url
+        );
+        let api_server = self.launch(name, "kube-apiserver", &flags)?;
+        self.members[position].control_plane = Some(ControlPlane { processes: vec![api_server], kubelet: None });
+        Ok(())
+    }
+
+    /// Fails at once if one of the member's processes or etcd ends.
     async fn wait_for(&mut self, position: usize, what: &str, is_done: impl AsyncFn() -> bool) -> Result<()> {
-        let (member, deadline) = (&mut self.members[position], Instant::now() + START_DEADLINE);
+        let member = &mut self.members[position];
+        let deadline = Instant::now() + START_DEADLINE;
         while !is_done().await {
-            let processes = member.running.iter_mut().flat_map(|(processes, _)| processes);
-            processes.chain(&mut self.etcd).try_for_each(Process::check)?;
+            if let Some(control_plane) = &mut member.control_plane {
+                for process in &mut control_plane.processes {
+                    process.ensure_running()?;
+                }
+            }
+            if let Some(etcd) = &mut self.etcd {
+                etcd.ensure_running()?;
+            }
             if Instant::now() > deadline {
                 bail!("{} did not start {what} in time; see the logs in {}", member.spec.name, self.folder.display());
             }

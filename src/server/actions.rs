@@ -1,14 +1,15 @@
 //! What operators can do. Each action names what it was decided from, and is refused if that has changed since.
 
 use anyhow::Context;
+use flotilla_core::api::approval;
+use flotilla_core::api::progress::{Action, Decision, RolloutStatus};
+use flotilla_core::problem::{count, short_commit};
+use flotilla_core::time::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
-use super::routes::{Call, Nothing};
-use crate::api::problem::{count, short_commit};
-use crate::api::progress::{Action, Decision, RolloutStatus};
-use crate::api::time::{self, Timestamp};
+use super::context::{Call, Nothing};
+use super::refusal::Refusal;
 use crate::reconciler::history::SYNC;
 
 #[derive(Serialize, JsonSchema)]
@@ -19,13 +20,13 @@ pub struct Done {
 
 impl<T> Call<T> {
     fn done(&self, message: String) -> Result<Done, Refusal> {
-        self.server.hub.audit(&self.caller.name, message.clone());
+        self.server.shared.audit(&self.caller.name, message.clone());
         Ok(Done { message })
     }
 }
 
 pub async fn sync(call: Call<Nothing>) -> Result<Done, Refusal> {
-    call.server.hub.fetch_now();
+    call.server.shared.fetch_now();
     call.done(SYNC.into())
 }
 
@@ -61,10 +62,16 @@ async fn decide(
     stage: &str,
     choose: fn(&RolloutStatus, &str, Timestamp) -> Result<Decision, &'static str>,
 ) -> Result<Done, Refusal> {
-    let (hub, name) = (call.server.hub.clone(), call.input.name.clone());
-    let rollout = hub.view().status.summary.rollouts.get(&name).cloned().ok_or(Refusal::missing("such rollout"))?;
-    let decision = choose(&rollout, &call.caller.name, time::now())
+    let shared = call.server.shared.clone();
+    let name = call.input.name.clone();
+    let rollout = shared.view().status.summary.rollouts.get(&name).cloned().ok_or(Refusal::missing("such rollout"))?;
+    let mut decision = choose(&rollout, &call.caller.name, Timestamp::now())
         .map_err(|why| Refusal::conflict(format!("the rollout {why}")))?;
+    // A stage that is named can be promoted before the one ahead of it has opened.
+    let is_manual = rollout.stages.iter().any(|known| known.name == stage && known.needs_promotion);
+    if decision.action == Action::Promote && is_manual {
+        decision.stage = stage.into();
+    }
     if rollout.change != call.input.change || stage != decision.stage {
         return Err(Refusal::conflict("the rollout has moved on since you looked; look again"));
     }
@@ -75,7 +82,7 @@ async fn decide(
     };
     // One task does both, so that a caller who hangs up cannot leave a decision unlogged.
     let recorded = tokio::task::spawn_blocking(move || {
-        hub.decide(&name, &decision)?;
+        shared.decide(&name, &decision)?;
         call.done(message)
     });
     recorded.await.context("the decision was not recorded")?
@@ -89,12 +96,12 @@ pub struct Approval {
 }
 
 pub async fn approve(call: Call<Approval>) -> Result<Done, Refusal> {
-    let snapshot = call.server.hub.view().snapshot.clone().ok_or(Refusal::missing("revision in force yet"))?;
-    let held = snapshot.approvable();
-    let how_many = count(held.deletions.len(), "deletion");
-    if held.deletions.is_empty() || held.digest() != call.input.approval {
+    let snapshot = call.server.shared.view().snapshot.clone().ok_or(Refusal::missing("revision in force yet"))?;
+    let held: Vec<_> = snapshot.plan.approvable().cloned().collect();
+    let how_many = count(held.len(), "deletion");
+    if held.is_empty() || snapshot.held_digest() != call.input.approval {
         return Err(Refusal::conflict(format!("what is held ({how_many}) is not what was approved; look again")));
     }
-    call.server.hub.approve_prunes(held);
+    call.server.shared.approve_prunes(approval::Approval::new(&snapshot.id, &call.caller.name, Timestamp::now(), held));
     call.done(format!("Approved {how_many} at {}", short_commit(&snapshot.id)))
 }

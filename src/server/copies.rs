@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
+use flotilla_cluster::applier::for_the_wire;
+use flotilla_cluster::client::{self, Api, ApiError, collection_path, encode};
+use flotilla_core::api::identity::Identity;
+use flotilla_core::api::kinds::{guess_plural, pod_spec_pointer};
+use flotilla_core::api::marks;
+use flotilla_core::json::{condition, condition_holds, entries, items, label, number, text};
+use flotilla_core::plan::{self, Work};
+use flotilla_core::problem::clipped;
+use flotilla_core::review::preview::diff;
+use flotilla_core::vault::Vault;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::routes::Call;
-use super::{Refusal, Server};
-use crate::api::identity::Identity;
-use crate::api::json::{condition, condition_holds, entries, items, label, number, text};
-use crate::api::kinds::{guess_plural, pod_spec_pointer};
-use crate::api::marks;
-use crate::api::masks::Vault;
-use crate::api::problem::clipped;
-use crate::member::{self, Api, collection_path, encode, for_the_wire};
-use crate::plan::{self, Work};
-use crate::review::preview::diff;
+use super::context::{Call, Server};
+use super::refusal::Refusal;
 
 const LIST_LIMIT: usize = 500;
 /// Each takes a request of its own.
@@ -30,7 +31,7 @@ pub struct OneCopy {
     cluster: String,
 }
 
-struct Located {
+struct LiveCopy {
     api: Arc<Api>,
     identity: Identity,
     path: String,
@@ -38,18 +39,18 @@ struct Located {
     vault: Arc<Vault>,
 }
 
-impl Located {
+impl LiveCopy {
     async fn new(server: &Server, id: &str, cluster: &str) -> Result<Self, Refusal> {
         let index = server.index().await?;
-        let (item, snapshot) = (index.item(id)?, index.snapshot()?);
+        let item = index.item(id)?;
+        let snapshot = index.snapshot()?;
         let is_there = item.binding.iter().any(|binding| binding.destinations().any(|name| name == cluster));
-        let planned = snapshot
-            .plan
-            .clusters
-            .get(cluster)
-            .filter(|_| is_there)
-            .ok_or(Refusal::missing("copy of it on that cluster"))?;
-        let (identity, work) = (item.key.identity.clone(), planned.orders.works.get(&item.key.identity).cloned());
+        let planned = match snapshot.plan.clusters.get(cluster) {
+            Some(planned) if is_there => planned,
+            _ => return Err(Refusal::missing("copy of it on that cluster")),
+        };
+        let identity = item.key.identity.clone();
+        let work = planned.work_set.works.get(&identity).cloned();
         let api_version = work.as_ref().map_or(item.template.api_version(), |work| &work.manifest.api_version);
         let served = planned.observed.status.apis.api_enablements.iter().filter(|api| api.group_version == api_version);
         let plural = served.flat_map(|api| &api.resources).find(|resource| *resource.kind == *identity.kind.kind);
@@ -59,7 +60,7 @@ impl Located {
         Ok(Self { api: snapshot.members[cluster].0.clone(), identity, path, work, vault })
     }
 
-    fn failure(&self, error: member::ApiError) -> anyhow::Error {
+    fn failure(&self, error: ApiError) -> anyhow::Error {
         anyhow::anyhow!("cannot read it from {}: {error}", self.api.cluster.name)
     }
 
@@ -72,7 +73,7 @@ impl Located {
     async fn list(&self, api_version: &str, plural: &str, query: &str) -> anyhow::Result<Vec<Value>> {
         let path =
             format!("{}?limit={LIST_LIMIT}&{query}", collection_path(api_version, plural, &self.identity.namespace));
-        let list = self.api.json(member::Call::get(path)).await.map_err(|error| self.failure(error))?;
+        let list = self.api.json(client::Call::get(path)).await.map_err(|error| self.failure(error))?;
         Ok(items(&list["items"]).into())
     }
 
@@ -82,16 +83,19 @@ impl Located {
         let labels: Vec<_> = entries(&root["spec"]["selector"]["matchLabels"])
             .map(|(key, value)| format!("{key}={}", text(value)))
             .collect();
-        let (query, kind) = (format!("labelSelector={}", encode(&labels.join(","))), &self.identity.kind);
-        let middle = match kind.pair() {
-            ("apps", "Deployment") => Some(("apps/v1", "replicasets", "ReplicaSet")),
-            ("batch", "CronJob") => Some(("batch/v1", "jobs", "Job")),
-            _ => None,
+        let query = format!("labelSelector={}", encode(&labels.join(",")));
+        let kind = &self.identity.kind;
+        let mut owned_kinds = match kind.pair() {
+            ("apps", "Deployment") => vec![("apps/v1", "replicasets", "ReplicaSet")],
+            ("batch", "CronJob") => vec![("batch/v1", "jobs", "Job")],
+            _ => Vec::new(),
         };
-        let may_own_pods = !self.identity.namespace.is_empty()
-            && (pod_spec_pointer(kind).is_some() || root["spec"].get("replicas").is_some());
+        let is_workload = pod_spec_pointer(kind).is_some() || root["spec"].get("replicas").is_some();
+        if is_workload && !self.identity.namespace.is_empty() {
+            owned_kinds.push(("v1", "pods", "Pod"));
+        }
         let mut family = vec![(&*kind.kind, root)];
-        for (api_version, plural, kind) in middle.into_iter().chain(may_own_pods.then_some(("v1", "pods", "Pod"))) {
+        for (api_version, plural, kind) in owned_kinds {
             let mut owned = self.list(api_version, plural, &query).await?;
             owned.retain(|object| family.iter().any(|(_, owner)| is_owner(owner, object)));
             // A Deployment keeps its last ten ReplicaSets, empty.
@@ -126,8 +130,9 @@ pub struct Manifest {
 }
 
 pub async fn manifest(Call { server, input, .. }: Call<OneCopy>) -> Result<Manifest, Refusal> {
-    let copy = Located::new(&server, &input.id, &input.cluster).await?;
-    let (wanted, live) = (copy.work.as_ref().map(|work| work.manifest.object()), copy.live().await);
+    let copy = LiveCopy::new(&server, &input.id, &input.cluster).await?;
+    let wanted = copy.work.as_ref().map(|work| work.manifest.object());
+    let live = copy.live().await;
     let mut answer = Manifest {
         manifest: wanted.clone().map(diff::shown),
         exists: matches!(live, Ok(Some(_))),
@@ -137,7 +142,7 @@ pub async fn manifest(Call { server, input, .. }: Call<OneCopy>) -> Result<Manif
     match (live, wanted) {
         (Err(error), _) => answer.trouble = Some(format!("{error:#}")),
         (Ok(Some(live)), Some(wanted))
-            if [&live, &wanted].iter().any(|object| plan::Copy::marked_on(object).stamp.hidden) =>
+            if [&live, &wanted].iter().any(|object| plan::ObservedObject::marked_on(object).stamp.hidden) =>
         {
             answer.trouble = Some("it holds decrypted or generated values, so the live object is not shown".into())
         }
@@ -185,8 +190,10 @@ struct Event {
     at: String,
 }
 
+/// Whether an object is ready, if that is judged here, and a few words on it.
 fn condition_of(kind: &str, object: &Value) -> (Option<bool>, String) {
-    let (spec, status) = (&object["spec"], &object["status"]);
+    let spec = &object["spec"];
+    let status = &object["status"];
     let containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
     match kind {
         "Pod" if status["phase"] == "Succeeded" || condition_holds(status, "Ready") => {
@@ -195,9 +202,10 @@ fn condition_of(kind: &str, object: &Value) -> (Option<bool>, String) {
         "Pod" => {
             let waiting = containers.clone().find_map(|container| container["state"]["waiting"]["reason"].as_str());
             let unplaced = condition(status, "PodScheduled").and_then(|scheduled| scheduled["message"].as_str());
-            let restarts = Some(containers.map(|container| number(&container["restartCount"])).sum::<i64>())
-                .filter(|count| *count > 0);
-            let restarts = restarts.map(|count| format!(", restarted {count} times")).unwrap_or_default();
+            let restarts = match containers.map(|container| number(&container["restartCount"])).sum::<i64>() {
+                count if count > 0 => format!(", restarted {count} times"),
+                _ => String::new(),
+            };
             (Some(false), format!("{}, not ready{restarts}", waiting.or(unplaced).unwrap_or(text(&status["phase"]))))
         }
         "Job" => (
@@ -205,7 +213,8 @@ fn condition_of(kind: &str, object: &Value) -> (Option<bool>, String) {
             format!("{} succeeded, {} failed", number(&status["succeeded"]), number(&status["failed"])),
         ),
         "Deployment" | "ReplicaSet" | "StatefulSet" => {
-            let (ready, wanted) = (number(&status["readyReplicas"]), number(&spec["replicas"]));
+            let ready = number(&status["readyReplicas"]);
+            let wanted = number(&spec["replicas"]);
             (Some(ready >= wanted), format!("{ready} of {wanted} ready"))
         }
         _ => (None, String::new()),
@@ -215,10 +224,8 @@ fn condition_of(kind: &str, object: &Value) -> (Option<bool>, String) {
 fn node(family: &[(&str, Value)], position: usize) -> Node {
     let (kind, object) = &family[position];
     let (ready, summary) = condition_of(kind, object);
-    let containers = ["containers", "initContainers"]
-        .iter()
-        .flat_map(|list| items(&object["spec"][list]))
-        .filter(|_| *kind == "Pod");
+    let container_lists: &[&str] = if *kind == "Pod" { &["containers", "initContainers"] } else { &[] };
+    let containers = container_lists.iter().flat_map(|list| items(&object["spec"][list]));
     let mut children: Vec<_> = (position + 1..family.len())
         .filter(|other| is_owner(object, &family[*other].1))
         .map(|other| node(family, other))
@@ -236,7 +243,7 @@ fn node(family: &[(&str, Value)], position: usize) -> Node {
 }
 
 pub async fn tree(Call { server, input, .. }: Call<OneCopy>) -> Result<Tree, Refusal> {
-    let copy = Located::new(&server, &input.id, &input.cluster).await?;
+    let copy = LiveCopy::new(&server, &input.id, &input.cluster).await?;
     let family = copy.family().await?;
     let mut sources: Vec<_> = family.iter().collect();
     sources.sort_by_key(|(kind, object)| (*kind == "Pod", condition_of(kind, object).0));
@@ -278,14 +285,15 @@ pub struct Log {
 }
 
 pub async fn log(Call { server, input, caller }: Call<OnePod>) -> Result<Log, Refusal> {
-    let copy = Located::new(&server, &input.id, &input.cluster).await?;
+    let copy = LiveCopy::new(&server, &input.id, &input.cluster).await?;
     let family = copy.family().await?;
     let (_, pod) = family
         .iter()
         .find(|(kind, pod)| *kind == "Pod" && pod["metadata"]["name"] == input.pod)
         .ok_or(Refusal::missing("such pod of this template"))?;
     let container = input.container.as_deref().unwrap_or(text(&pod["spec"]["containers"][0]["name"]));
-    let (pods, previous) = (collection_path("v1", "pods", &copy.identity.namespace), input.previous.unwrap_or(false));
+    let pods = collection_path("v1", "pods", &copy.identity.namespace);
+    let previous = input.previous.unwrap_or(false);
     let path =
         format!("{pods}/{}/log?{LOG_LIMITS}&container={}&previous={previous}", encode(&input.pod), encode(container));
     tracing::info!(who = caller.name, cluster = input.cluster, "reading the log of {}", input.pod);

@@ -1,8 +1,7 @@
 //! What every request passes: its Host and Origin, its caller's rate, and a deadline.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
@@ -11,12 +10,11 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::{Refusal, Server};
+use super::context::Server;
+use super::headers::header;
+use super::refusal::Refusal;
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(120);
-/// A caller may use this much of its rate at once.
-const BURST: Duration = Duration::from_secs(4);
-const CALLER_LIMIT: usize = 10_000;
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -31,38 +29,18 @@ const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
-/// For each caller, when its requests so far will have been paid for.
-#[derive(Default)]
-pub struct Limiter(Mutex<HashMap<String, Instant>>);
-
-impl Limiter {
-    fn admits(&self, caller: String, rate: u32, now: Instant) -> bool {
-        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if callers.len() >= CALLER_LIMIT {
-            callers.retain(|_, paid| *paid > now);
-        }
-        let paid = callers.entry(caller).or_insert(now);
-        let next = now.max(*paid) + Duration::from_secs(1) / rate.max(1);
-        (next <= now + BURST).then(|| *paid = next).is_some()
-    }
-}
-
 pub async fn guard(State(server): State<Arc<Server>>, mut request: Request, next: Next) -> Response {
     let answer = async {
         server.check_site(request.headers())?;
-        let caller = server.identify_anyhow(request.headers()).await;
+        let caller = server.identify_with_id_token(request.headers()).await;
         // Probes, webhooks, agents and each login are counted apart, so that strangers behind one proxy cannot use up their share.
         let purpose = ["/healthz", "/readyz", "/webhooks/git", "/agent/connection", "/agent/credential"]
             .iter()
             .find(|path| **path == request.uri().path());
-        let key = caller.as_ref().map_or_else(
-            || format!("from {:?} for {purpose:?}", request.extensions().get::<IpAddr>()),
-            |caller| format!("as {}", caller.name),
-        );
+        let key = match caller.as_ref().and_then(|caller| caller.subject.as_ref()) {
+            Some(subject) => format!("as {subject}"),
+            None => format!("from {:?} for {purpose:?}", request.extensions().get::<IpAddr>()),
+        };
         if !server.limiter.admits(key, server.settings.request_rate, Instant::now()) {
             return Err(Refusal::new(
                 StatusCode::TOO_MANY_REQUESTS,
@@ -98,23 +76,9 @@ impl Server {
             origin == self.url.origin().ascii_serialization()
                 || origin.split_once("://").is_some_and(|(_, site)| site == authority)
         };
-        match header(headers, "origin").is_none_or(is_own) {
-            true => Ok(()),
-            false => Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other sites are refused")),
+        if !header(headers, "origin").is_none_or(is_own) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other sites are refused"));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_caller_gets_a_burst_and_then_its_rate() {
-        let (limiter, start) = (Limiter::default(), Instant::now());
-        let admitted = |caller: &str, second| {
-            (0..100).filter(|_| limiter.admits(caller.into(), 10, start + Duration::from_secs(second))).count()
-        };
-        assert_eq!([admitted("a", 0), admitted("a", 1), admitted("b", 1), admitted("a", 60)], [40, 10, 40, 40]);
+        Ok(())
     }
 }

@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use flotilla_cluster::applier::Outcome;
+use flotilla_core::api::binding::{Binding, Health, MemberStatus};
+use flotilla_core::api::identity::BindingKey;
+use flotilla_core::desired::Template;
+use flotilla_core::digest::Digest;
+use flotilla_core::plan::WaitReason;
+use flotilla_core::problem::{Problem, Severity};
+use flotilla_core::review::preview::listed;
+use flotilla_repo::load::walk::KUSTOMIZATION_NAMES;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
-use crate::api::binding::{Binding, Health};
-use crate::api::digest::Digest;
-use crate::api::identity::BindingKey;
-use crate::api::problem::{Problem, Severity};
-use crate::load::Template;
-use crate::load::walk::KUSTOMIZATION_NAMES;
-use crate::member::Outcome;
-use crate::plan::Hold;
+use super::refusal::Refusal;
 use crate::reconciler::{Snapshot, View};
-use crate::review::preview::listed;
 
 /// Sync state and health in one word, from the worst down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -55,13 +55,12 @@ impl Cell {
         let worse = [Health::Unhealthy, Health::Unknown]
             .into_iter()
             .find(|health| [self.health, other.health].contains(health));
-        let (ready, replicas) = (self.ready + other.ready, self.replicas + other.replicas);
         Self {
             state: self.state.min(other.state),
             sync: self.sync.min(other.sync),
             health: worse.unwrap_or(Health::Healthy),
-            ready,
-            replicas,
+            ready: self.ready + other.ready,
+            replicas: self.replicas + other.replicas,
         }
     }
 }
@@ -98,25 +97,31 @@ pub struct Index {
     pub items: Vec<Item>,
     pub apps: Vec<App>,
     pub findings: Vec<Finding>,
-    /// For each cluster, how many copies it has, and all of them as one.
-    pub totals: HashMap<String, (usize, Cell)>,
+    pub totals: HashMap<String, ClusterTotals>,
+}
+
+pub struct ClusterTotals {
+    pub copies: usize,
+    /// All of the cluster's copies as one.
+    pub cell: Cell,
 }
 
 /// `release/NAMESPACE/NAME`, `kustomization/FOLDER` or `folder/FOLDER`.
 fn app_of(template: &Template) -> String {
+    if let Some(part) = &template.part {
+        return format!("release/{}", part.release.name());
+    }
     let (folder, name) = template.file.rsplit_once('/').unwrap_or(("", &template.file));
     let kind = if KUSTOMIZATION_NAMES.contains(&name) { "kustomization" } else { "folder" };
-    let of_files = || format!("{kind}/{folder}").trim_end_matches('/').into();
-    template.part.as_ref().map_or_else(of_files, |part| format!("release/{}", part.release.name()))
+    format!("{kind}/{folder}").trim_end_matches('/').into()
 }
 
 impl Item {
     fn new(key: BindingKey, template: &Arc<Template>, binding: Option<&Arc<Binding>>) -> Self {
-        let (id, title) = (Digest::of(&(key.identity.canonical(), &key.path)).short(), key.identity.to_string());
         Self {
-            id,
+            id: Digest::of(&(key.identity.canonical(), &key.path)).short(),
+            title: key.identity.to_string(),
             key,
-            title,
             template: template.clone(),
             binding: binding.cloned(),
             app: app_of(template),
@@ -126,47 +131,63 @@ impl Item {
 
     pub fn cells<'a>(&'a self, snapshot: &'a Snapshot) -> impl Iterator<Item = (&'a String, Cell)> {
         self.binding.iter().flat_map(move |binding| {
-            let statuses = &binding.status.aggregated_status;
-            binding.destinations().filter_map(move |name| {
-                let status = statuses
-                    .binary_search_by(|status| status.cluster_name.cmp(name))
-                    .ok()
-                    .map(|index| &statuses[index]);
-                let (planned, identity) = (snapshot.plan.clusters.get(name)?, &self.key.identity);
-                let has_failed =
-                    || matches!(snapshot.members[name].1.outcomes.get(identity), Some((_, Outcome::Failed(_))));
-                let sync = match status {
-                    _ if planned.observed.status.is_down() => SyncState::Unknown,
-                    Some(status) if status.applied && !binding.spec.held_at.contains_key(name) => SyncState::Synced,
-                    _ => match planned.orders.works.get(identity).map(|work| &work.hold) {
-                        Some(Some(Hold::Locked(_))) => SyncState::Failed,
-                        Some(None) if has_failed() => SyncState::Failed,
-                        Some(None)
-                            if !binding.spec.held_at.contains_key(name) && planned.observed.status.paused.is_none() =>
-                        {
-                            SyncState::Pending
-                        }
-                        _ => SyncState::Held,
-                    },
-                };
-                let health = status.map_or(Health::Unknown, |status| status.health);
-                let state = match (sync, health) {
-                    (SyncState::Failed, _) => State::Failed,
-                    (SyncState::Unknown, _) | (SyncState::Synced, Health::Unknown) => State::Unknown,
-                    (SyncState::Pending, _) => State::Syncing,
-                    (_, Health::Unhealthy) => State::Unhealthy,
-                    (SyncState::Held, _) => State::Waiting,
-                    (SyncState::Synced, Health::Healthy) => State::Healthy,
-                };
-                let reported = status
-                    .filter(|_| binding.spec.replicas > 0)
-                    .and_then(|status| status.status["readyReplicas"].as_u64());
-                let is_counted = reported.is_some() || &*identity.kind.group == "apps" && status.is_some();
-                let replicas =
-                    is_counted.then(|| binding.target(name)).flatten().map_or(0, |target| target.replicas.into());
-                let ready = reported.filter(|_| sync != SyncState::Unknown).unwrap_or(0);
-                Some((name, Cell { state, sync, health, ready, replicas }))
-            })
+            binding.destinations().filter_map(move |name| Some((name, self.cell(binding, name, snapshot)?)))
+        })
+    }
+
+    /// `None` if the plan has no such cluster.
+    fn cell(&self, binding: &Binding, cluster: &String, snapshot: &Snapshot) -> Option<Cell> {
+        let statuses = &binding.status.aggregated_status;
+        let position = statuses.binary_search_by(|status| status.cluster_name.cmp(cluster));
+        let status = position.ok().map(|position| &statuses[position]);
+        let sync = self.sync_state(binding, status, cluster, snapshot)?;
+        let health = status.map_or(Health::Unknown, |status| status.health);
+        let state = match (sync, health) {
+            (SyncState::Failed, _) => State::Failed,
+            (SyncState::Unknown, _) | (SyncState::Synced, Health::Unknown) => State::Unknown,
+            (SyncState::Pending, _) => State::Syncing,
+            (_, Health::Unhealthy) => State::Unhealthy,
+            (SyncState::Held, _) => State::Waiting,
+            (SyncState::Synced, Health::Healthy) => State::Healthy,
+        };
+        let reported = match status {
+            Some(status) if binding.spec.replicas > 0 => status.status["readyReplicas"].as_u64(),
+            _ => None,
+        };
+        // A built-in workload leaves `readyReplicas` out while it is zero.
+        let is_built_in = &*self.key.identity.kind.group == "apps" && status.is_some();
+        let replicas = match binding.target(cluster) {
+            Some(target) if reported.is_some() || is_built_in => target.replicas.into(),
+            _ => 0,
+        };
+        let ready = if sync == SyncState::Unknown { 0 } else { reported.unwrap_or(0) };
+        Some(Cell { state, sync, health, ready, replicas })
+    }
+
+    fn sync_state(
+        &self,
+        binding: &Binding,
+        status: Option<&MemberStatus>,
+        cluster: &String,
+        snapshot: &Snapshot,
+    ) -> Option<SyncState> {
+        let planned = snapshot.plan.clusters.get(cluster)?;
+        if planned.observed.status.is_down() {
+            return Some(SyncState::Unknown);
+        }
+        let is_held_by_rollout = binding.spec.held_at.contains_key(cluster);
+        if status.is_some_and(|status| status.applied) && !is_held_by_rollout {
+            return Some(SyncState::Synced);
+        }
+        let identity = &self.key.identity;
+        let Some(work) = planned.work_set.works.get(identity) else { return Some(SyncState::Held) };
+        let has_failed = || matches!(snapshot.members[cluster].1.outcomes.get(identity), Some((_, Outcome::Failed(_))));
+        let is_paused = planned.observed.status.paused.is_some();
+        Some(match work.hold {
+            Some(WaitReason::Locked(_)) => SyncState::Failed,
+            None if has_failed() => SyncState::Failed,
+            None if !is_held_by_rollout && !is_paused => SyncState::Pending,
+            _ => SyncState::Held,
         })
     }
 }
@@ -180,14 +201,18 @@ impl Index {
             findings: Vec::new(),
             totals: HashMap::new(),
         };
-        view.snapshot.iter().for_each(|snapshot| index.add_items(snapshot));
+        if let Some(snapshot) = &view.snapshot {
+            index.add_items(snapshot);
+        }
         index.add_problems(&view.status.summary.problems);
         index.findings.sort_by_key(|finding| finding.problem.severity);
         index
             .items
             .sort_by_key(|item| (item.state, item.binding.as_ref().is_none_or(|binding| binding.spec.replicas == 0)));
         let mut apps: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-        index.items.iter().enumerate().for_each(|(position, item)| apps.entry(&item.app).or_default().push(position));
+        for (position, item) in index.items.iter().enumerate() {
+            apps.entry(&item.app).or_default().push(position);
+        }
         index.apps = apps
             .into_iter()
             .map(|(id, items)| App { id: id.into(), state: index.items[items[0]].state, items })
@@ -212,13 +237,18 @@ impl Index {
             )
         });
         for mut item in bound.chain(unbound) {
-            let (mut worst, mut unhealthy) = (None::<State>, Vec::new());
+            let mut worst = None::<State>;
+            let mut unhealthy = Vec::new();
             for (name, cell) in item.cells(snapshot) {
                 worst = Some(worst.map_or(cell.state, |worst| worst.min(cell.state)));
-                unhealthy.extend((cell.state == State::Unhealthy).then(|| name.clone()));
-                match self.totals.get_mut(name) {
-                    Some((copies, total)) => (*copies, *total) = (*copies + 1, total.join(cell)),
-                    None => drop(self.totals.insert(name.clone(), (1, cell))),
+                if cell.state == State::Unhealthy {
+                    unhealthy.push(name.clone());
+                }
+                if let Some(totals) = self.totals.get_mut(name) {
+                    totals.copies += 1;
+                    totals.cell = totals.cell.join(cell);
+                } else {
+                    self.totals.insert(name.clone(), ClusterTotals { copies: 1, cell });
                 }
             }
             item.state = worst.unwrap_or(State::Undeployed);
@@ -241,8 +271,11 @@ impl Index {
 
     /// Problems name what they are about in words, as `Kind namespace/name` and a cluster.
     fn add_problems(&mut self, problems: &[Problem]) {
+        if problems.is_empty() {
+            return;
+        }
         let mut by_title: HashMap<String, Vec<usize>> = HashMap::new();
-        for (position, item) in self.items.iter().enumerate().filter(|_| !problems.is_empty()) {
+        for (position, item) in self.items.iter().enumerate() {
             by_title.entry(item.title.clone()).or_default().push(position);
         }
         // One that is the same on many clusters is listed once.
@@ -260,9 +293,11 @@ impl Index {
             let cluster =
                 words.iter().find(|word| self.view.status.clusters.contains_key(**word)).map(ToString::to_string);
             let (app, binding) = item.as_ref().map(|item| (item.app.clone(), item.id.clone())).unzip();
-            item.filter(|_| problem.severity == Severity::Error)
-                .into_iter()
-                .for_each(|item| item.state = State::Failed);
+            if let Some(item) = item
+                && problem.severity == Severity::Error
+            {
+                item.state = State::Failed;
+            }
             let around = cluster.as_ref().and_then(|name| problem.cause.split_once(&format!(" on {name}")));
             let known = around.map_or(self.findings.len(), |around| {
                 *alike.entry((around, &problem.at, problem.severity)).or_insert(self.findings.len())

@@ -26,7 +26,7 @@ const CONNECTION_LIMIT: usize = 400;
 /// Most of them, since a proxy is one peer, but never those that a probe needs.
 const PEER_LIMIT: usize = 300;
 /// For a handshake, and for a request's head.
-const GREETING_DEADLINE: Duration = Duration::from_secs(10);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Ends a connection whose other side has stopped reading.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(1800);
 const HEAD_LIMIT: usize = 64 << 10;
@@ -42,9 +42,14 @@ pub struct Listener {
 impl Listener {
     /// With no address, loopback: the usual port, or any if that is taken.
     pub async fn bind(address: Option<SocketAddr>, tls: Option<(PathBuf, PathBuf)>) -> Result<Self> {
-        tls.iter().try_for_each(|(certificate, key)| acceptor(certificate, key).map(drop))?;
-        let choices =
-            address.map_or([DEFAULT_PORT, 0].map(|port| (Ipv4Addr::LOCALHOST, port).into()), |address| [address; 2]);
+        // A bad certificate is an error now, and not at the first connection.
+        if let Some((certificate, key)) = &tls {
+            acceptor(certificate, key)?;
+        }
+        let choices = match address {
+            Some(address) => vec![address],
+            None => vec![(Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(), (Ipv4Addr::LOCALHOST, 0).into()],
+        };
         let socket = TcpListener::bind(&choices[..])
             .await
             .with_context(|| format!("cannot listen on {}; choose with --listen", choices[0]))?;
@@ -56,7 +61,8 @@ impl Listener {
     }
 
     pub(super) async fn serve(self, router: Router) {
-        let (mut connections, mut peers) = (JoinSet::new(), HashMap::<IpAddr, Arc<()>>::new());
+        let mut connections = JoinSet::new();
+        let mut peers = HashMap::<IpAddr, Arc<()>>::new();
         loop {
             let accepted = self.socket.accept().await;
             while connections.try_join_next().is_some() {}
@@ -66,9 +72,14 @@ impl Listener {
                 |peer: &SocketAddr| peers.get(&peer.ip()).is_none_or(|token| Arc::strong_count(token) <= PEER_LIMIT);
             match accepted {
                 Ok((stream, peer)) if connections.len() < CONNECTION_LIMIT && has_room(&peer) => {
-                    let connection = greet(stream, self.tls.clone(), router.clone().layer(Extension(peer.ip())));
+                    let connection =
+                        serve_connection(stream, self.tls.clone(), router.clone().layer(Extension(peer.ip())));
                     let token = peers.entry(peer.ip()).or_default().clone();
-                    connections.spawn(async move { drop((timeout(CONNECTION_LIFETIME, connection).await, token)) });
+                    connections.spawn(async move {
+                        let _token = token;
+                        // A connection that fails or runs out concerns only its peer.
+                        let _ = timeout(CONNECTION_LIFETIME, connection).await;
+                    });
                 }
                 Ok(_) => {}
                 // Out of file descriptors, most likely.
@@ -92,15 +103,15 @@ fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     .into())
 }
 
-async fn greet(stream: TcpStream, tls: Option<(PathBuf, PathBuf)>, router: Router) -> Result<()> {
+async fn serve_connection(stream: TcpStream, tls: Option<(PathBuf, PathBuf)>, router: Router) -> Result<()> {
     stream.set_nodelay(true)?;
-    let Some((certificate, key)) = tls else { return converse(stream, router).await };
+    let Some((certificate, key)) = tls else { return serve_http(stream, router).await };
     let acceptor = acceptor(&certificate, &key).inspect_err(|error| tracing::warn!("{error:#}"))?;
-    converse(timeout(GREETING_DEADLINE, acceptor.accept(stream)).await??, router).await
+    serve_http(timeout(HANDSHAKE_DEADLINE, acceptor.accept(stream)).await??, router).await
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) -> Result<()> {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, router: Router) -> Result<()> {
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(GREETING_DEADLINE).max_buf_size(HEAD_LIMIT);
+    http.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_DEADLINE).max_buf_size(HEAD_LIMIT);
     Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades().await?)
 }

@@ -1,33 +1,31 @@
-//! Logging in with OpenID Connect: the code flow, with PKCE.
+//! An OpenID Connect provider: it exchanges a code for an ID token, checks ID tokens, and gives their owners roles.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use axum::extract::{Query, State};
-use axum::http::HeaderMap;
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_cluster::client::encode;
+use flotilla_core::allow_list::may_carry_secrets;
+use flotilla_core::digest::Digest;
+use flotilla_core::json::{items, text};
+use flotilla_core::problem::{clipped, printable};
+use flotilla_system::http::{BodyError, client, read_limited};
+use flotilla_system::secret::Secret;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde::Deserialize;
 use serde_json::Value;
-use sha2::Digest as _;
 use url::Url;
 
-use super::access::{Caller, Role};
-use super::{Refusal, Secret, Server};
-use crate::api::allow_list::may_carry_secrets;
-use crate::api::digest::Digest;
-use crate::api::json::{items, text};
-use crate::api::problem::{clipped, printable};
-use crate::member::encode;
-use crate::programs::random_text;
+use super::caller::{Caller, Role};
 
-const LOGIN_LIFETIME: Duration = Duration::from_secs(600);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 const KEY_LIFETIME: Duration = Duration::from_secs(60);
 const REPLY_LIMIT: usize = 1 << 20;
+/// OpenID Connect allows a subject 255 characters.
+const SUBJECT_LIMIT: usize = 260;
+/// Claims of a person's profile. They need not be unique, and people can usually edit them.
+const SELF_CHOSEN_CLAIMS: [&str; 6] =
+    ["preferred_username", "name", "nickname", "given_name", "middle_name", "family_name"];
 
 pub struct Provider {
     pub issuer: Url,
@@ -36,8 +34,15 @@ pub struct Provider {
     pub scopes: String,
     pub viewers: Vec<Grant>,
     pub operators: Vec<Grant>,
-    /// When they were last asked for, with the issuer's name and its keys.
-    pub keys: tokio::sync::Mutex<Option<(Instant, String, Value)>>,
+    pub keys: tokio::sync::Mutex<KeyCache>,
+}
+
+/// The provider's public keys. The last ones stay in use while the provider is unreachable.
+#[derive(Default)]
+pub struct KeyCache {
+    asked_at: Option<Instant>,
+    issuer: String,
+    keys: Value,
 }
 
 /// A claim and the value that it must have or list. `None` is anyone.
@@ -49,6 +54,9 @@ impl std::str::FromStr for Grant {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split_once('=') {
+            Some((claim, _)) if SELF_CHOSEN_CLAIMS.contains(&claim) => {
+                Err("people can choose that claim for themselves; use `sub`, `email` or `groups`")
+            }
             Some((claim, value)) if !claim.is_empty() && !value.is_empty() => {
                 Ok(Self(Some((claim.into(), value.into()))))
             }
@@ -69,31 +77,23 @@ impl Grant {
 }
 
 /// The state, the nonce and the verifier all derive from one secret in the browser's cookie, so the server keeps nothing.
-fn derived(secret: &str, purpose: &str) -> String {
+pub(super) fn derived(secret: &str, purpose: &str) -> String {
     Digest::of(&(secret, purpose)).to_string()
 }
 
-fn client() -> Result<reqwest::Client> {
-    Ok(reqwest::Client::builder().timeout(REQUEST_DEADLINE).redirect(reqwest::redirect::Policy::none()).build()?)
-}
-
 async fn json_of(request: reqwest::RequestBuilder) -> Result<Value> {
-    let (mut response, mut bytes) = (request.send().await.map_err(reqwest::Error::without_url)?, Vec::new());
-    while let Some(chunk) = response.chunk().await? {
-        bytes.extend(chunk);
-        ensure!(bytes.len() <= REPLY_LIMIT, "its answer is too large");
-    }
+    let response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let status = response.status();
+    let bytes = match read_limited(response, REPLY_LIMIT).await {
+        Err(BodyError::TooLarge(_)) => bail!("its answer is too large"),
+        read => read?,
+    };
     let reply: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    ensure!(
-        response.status().is_success(),
-        "it answered HTTP {} {}",
-        response.status(),
-        clipped(text(&reply["error"]), 60)
-    );
+    ensure!(status.is_success(), "it answered HTTP {status} {}", clipped(text(&reply["error"]), 60));
     Ok(reply)
 }
 
-fn endpoint(discovery: &Value, name: &str) -> Result<Url> {
+pub(super) fn endpoint(discovery: &Value, name: &str) -> Result<Url> {
     text(&discovery[name])
         .parse()
         .ok()
@@ -102,9 +102,9 @@ fn endpoint(discovery: &Value, name: &str) -> Result<Url> {
 }
 
 impl Provider {
-    async fn discover(&self) -> Result<Value> {
+    pub(super) async fn discover(&self) -> Result<Value> {
         let issuer = self.issuer.as_str().trim_end_matches('/');
-        let found = json_of(client()?.get(format!("{issuer}/.well-known/openid-configuration")))
+        let found = json_of(client(REQUEST_DEADLINE)?.get(format!("{issuer}/.well-known/openid-configuration")))
             .await
             .context("cannot reach the login provider")?;
         ensure!(
@@ -114,8 +114,10 @@ impl Provider {
         Ok(found)
     }
 
-    async fn claims(&self, code: &str, secret: &str, callback: &str) -> Result<Value> {
-        let (discovery, client, verifier) = (self.discover().await?, client()?, derived(secret, "verifier"));
+    pub(super) async fn claims(&self, code: &str, secret: &str, callback: &str) -> Result<Value> {
+        let discovery = self.discover().await?;
+        let client = client(REQUEST_DEADLINE)?;
+        let verifier = derived(secret, "verifier");
         let form = [
             ("grant_type", "authorization_code"),
             ("code", code),
@@ -158,97 +160,46 @@ impl Provider {
         Ok(jsonwebtoken::decode(token, &DecodingKey::from_jwk(&Jwk::deserialize(key)?)?, &rules)?.claims)
     }
 
-    fn caller(&self, claims: &Value) -> Result<Caller> {
-        let name =
-            ["preferred_username", "email", "sub"].iter().find_map(|claim| claims[claim].as_str()).unwrap_or_default();
+    pub(super) fn caller(&self, claims: &Value) -> Result<Caller> {
+        let subject = format!("oidc:{}", text(&claims["sub"]));
+        ensure!(subject != "oidc:", "the ID token names no subject");
+        // At many providers people choose their own user name, so it only follows the subject, as an aid to reading.
+        let mut name = clipped(&subject, SUBJECT_LIMIT);
+        if let Some(chosen) = claims["preferred_username"].as_str().or(claims["email"].as_str()) {
+            name += &format!(" ({})", clipped(chosen, 60));
+        }
+        let name = printable(&name);
         let roles = [(Role::Operator, &self.operators), (Role::Viewer, &self.viewers)];
         let role = roles.into_iter().find(|(_, grants)| grants.iter().any(|grant| grant.covers(claims)));
-        let name = printable(&clipped(name, 100));
         let (role, _) = role.with_context(|| format!("{name} has no role; see --oidc-viewer and --oidc-operator"))?;
-        let email = claims["email"].as_str().filter(|_| claims["email_verified"] == true);
-        let user = email.map_or_else(|| format!("oidc:sub:{}", text(&claims["sub"])), |email| format!("oidc:{email}"));
+        let user = match claims["email"].as_str() {
+            Some(email) if claims["email_verified"] == true => format!("oidc:{email}"),
+            _ => format!("oidc:sub:{}", text(&claims["sub"])),
+        };
         let groups = items(&claims["groups"]).iter().filter_map(Value::as_str).map(Into::into).collect();
-        Ok(Caller { name, role, user, groups })
+        Ok(Caller { name, role, subject: Some(subject), user, groups })
     }
 
     /// The owner of an ID token, as kubectl's login plugins send one.
     pub(super) async fn bearer(&self, token: &str) -> Option<Caller> {
         jsonwebtoken::decode_header(token).ok()?;
         let mut known = self.keys.lock().await;
-        if known.as_ref().is_none_or(|(asked, ..)| asked.elapsed() > KEY_LIFETIME) {
-            let fetch = async {
-                let discovery = self.discover().await?;
-                let keys = json_of(client()?.get(endpoint(&discovery, "jwks_uri")?)).await?;
-                anyhow::Ok((text(&discovery["issuer"]).to_owned(), keys))
-            };
-            let fetched = fetch.await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
-            let (issuer, keys) = fetched.or(known.take().map(|(_, issuer, keys)| (issuer, keys))).unwrap_or_default();
-            *known = Some((Instant::now(), issuer, keys));
+        if known.asked_at.is_none_or(|asked| asked.elapsed() > KEY_LIFETIME) {
+            if let Err(error) = self.refresh(&mut known).await {
+                tracing::warn!("{error:#}");
+            }
+            known.asked_at = Some(Instant::now());
         }
-        let (_, issuer, keys) = known.as_ref()?;
-        self.caller(&self.verify(token, keys, issuer).ok()?).ok()
+        let claims = self.verify(token, &known.keys, &known.issuer).ok()?;
+        self.caller(&claims).ok()
     }
-}
 
-impl Server {
-    fn provider(&self) -> Result<(&Provider, String), Refusal> {
-        Ok((
-            self.settings.oidc.as_ref().ok_or(Refusal::missing("OIDC provider"))?,
-            format!("{}auth/callback", self.url),
-        ))
+    async fn refresh(&self, known: &mut KeyCache) -> Result<()> {
+        let discovery = self.discover().await?;
+        known.keys = json_of(client(REQUEST_DEADLINE)?.get(endpoint(&discovery, "jwks_uri")?)).await?;
+        known.issuer = text(&discovery["issuer"]).to_owned();
+        Ok(())
     }
-}
-
-pub async fn begin(State(server): State<Arc<Server>>) -> Result<Response, Refusal> {
-    let ((provider, callback), secret) = (server.provider()?, random_text()?);
-    let mut url = match provider.discover().await.and_then(|discovery| endpoint(&discovery, "authorization_endpoint")) {
-        Ok(url) => url,
-        Err(error) => return Ok(failed(&error)),
-    };
-    url.query_pairs_mut().extend_pairs([
-        ("response_type", "code"),
-        ("client_id", &provider.client_id),
-        ("redirect_uri", &callback),
-        ("scope", &provider.scopes),
-        ("state", &derived(&secret, "state")),
-        ("nonce", &derived(&secret, "nonce")),
-        ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(derived(&secret, "verifier")))),
-        ("code_challenge_method", "S256"),
-    ]);
-    Ok(([server.set_cookie("login", &secret, LOGIN_LIFETIME)], Redirect::to(url.as_str())).into_response())
-}
-
-#[derive(Deserialize)]
-pub struct Answer {
-    code: Option<String>,
-    state: Option<String>,
-}
-
-pub async fn finish(
-    State(server): State<Arc<Server>>,
-    headers: HeaderMap,
-    Query(answer): Query<Answer>,
-) -> Result<Response, Refusal> {
-    let (provider, callback) = server.provider()?;
-    let login = async {
-        let secret = server.cookie(&headers, "login").filter(|secret| answer.state == Some(derived(secret, "state")));
-        let secret = secret
-            .with_context(|| format!("the login did not begin in this browser at {}, or took too long", server.url))?;
-        let claims =
-            provider.claims(answer.code.as_ref().context("the provider refused the login")?, secret, &callback).await?;
-        server.start_session(provider.caller(&claims)?, None)
-    };
-    Ok(match login.await {
-        Ok(session) => (AppendHeaders([session, server.set_cookie("login", "", Duration::ZERO)]), Redirect::to("/"))
-            .into_response(),
-        Err(error) => failed(&error),
-    })
-}
-
-/// Plain text, since a person reads it and no script does.
-fn failed(error: &anyhow::Error) -> Response {
-    tracing::warn!("a login failed: {}", printable(&format!("{error:#}")));
-    (axum::http::StatusCode::FORBIDDEN, format!("The login failed: {error:#}.\n")).into_response()
 }
 
 #[cfg(test)]

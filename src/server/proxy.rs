@@ -1,104 +1,60 @@
 //! Forwarding Kubernetes requests to a member as the caller, so that the member's RBAC decides.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::Response;
+use flotilla_cluster::client::relay;
+use flotilla_core::problem::{clipped, printable};
 use futures::StreamExt;
 use http_body_util::BodyExt;
-use tokio::sync::{OnceCell, Semaphore};
+use percent_encoding::percent_decode;
 
-use super::access::{Caller, bearer};
-use super::refusal::ForKubectl;
-use super::{Refusal, Server};
-use crate::api::problem::{clipped, printable};
-use crate::member::{Api, relay};
+use super::caller::Caller;
+use super::context::Server;
+use super::headers::bearer;
+use super::impersonation::acting_as;
+use super::refusal::{ForKubectl, Refusal};
 
 pub const ROOT: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/";
-/// Starts every user and group, so that no login can pass for `system:masters` or a member's own user.
-const PREFIX: &str = "flotilla:";
-/// Requests under way, watches and shells included.
-const OPEN_LIMIT: usize = 200;
 const RECHECK: Duration = Duration::from_secs(5);
-
-pub struct Proxy {
-    impersonators: Mutex<HashMap<String, Arc<Impersonator>>>,
-    open: Arc<Semaphore>,
-}
-
-struct Impersonator {
-    made_from: Arc<Api>,
-    api: Api,
-    is_proven: OnceCell<()>,
-}
-
-/// Behind a gateway that drops the header, every caller would have Flotilla's own rights. A refusal names who was refused.
-async fn prove_impersonation(api: &Api) -> anyhow::Result<()> {
-    let (user, cluster) = (format!("{PREFIX}impersonation:check"), &api.cluster.name);
-    let request = http::Request::get("/api/v1/namespaces/kube-system/secrets/flotilla-impersonation-check")
-        .header("impersonate-user", &user);
-    let response = api
-        .forward(request.body(Vec::new())?)
-        .await
-        .map_err(|error| anyhow::anyhow!("cannot reach {cluster}: {error}"))?;
-    let (code, said) =
-        (response.status(), axum::body::to_bytes(Body::new(response.into_body()), relay::BODY_LIMIT).await?);
-    anyhow::ensure!(
-        String::from_utf8_lossy(&said).contains(&user),
-        "{cluster} answered a check of impersonation with HTTP {code}; something before it may drop the Impersonate headers"
-    );
-    Ok(())
-}
-
-impl Default for Proxy {
-    fn default() -> Self {
-        Self { impersonators: Mutex::default(), open: Arc::new(Semaphore::new(OPEN_LIMIT)) }
-    }
-}
+/// No client encodes a path this many times over.
+const DECODING_LIMIT: usize = 4;
 
 /// The cluster, and the path and query to send there.
-fn destination(uri: &axum::http::Uri) -> Option<(&str, String)> {
-    let (cluster, path) = uri.path().strip_prefix(ROOT)?.split_once("/proxy")?;
+pub fn destination(uri: &axum::http::Uri) -> Option<(&str, String)> {
+    let (cluster, rest) = uri.path().strip_prefix(ROOT)?.split_once('/')?;
+    let path = if rest == "proxy" { "" } else { rest.strip_prefix("proxy/")? };
     // A server's address can have a path of its own, with other clusters beside it.
-    let plain = path.to_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/").replace('\\', "/");
+    if may_climb(path) {
+        return None;
+    }
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    (!plain.split('/').any(|step| step == "..")).then(|| (cluster, format!("/{}{query}", path.trim_start_matches('/'))))
+    Some((cluster, format!("/{}{query}", path.trim_start_matches('/'))))
 }
 
-fn acting_as(caller: &Caller, given: &HeaderMap) -> Result<HeaderMap, Refusal> {
-    if given.keys().any(|name| name.as_str().starts_with("impersonate-")) {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "the proxy acts as you, and as nobody else; leave out --as"));
+/// Whether some gateway could find a `..` step in the path. Each one on the way may decode it once, and some take `\`
+/// for `/` or drop what follows a `;`.
+fn may_climb(path: &str) -> bool {
+    let mut path = path.as_bytes().to_vec();
+    for _ in 0..DECODING_LIMIT {
+        let decoded: Vec<u8> = percent_decode(&path).collect();
+        if decoded == path {
+            return path.split(|byte| b"/\\".contains(byte)).any(|step| step == b".." || step.starts_with(b"..;"));
+        }
+        path = decoded;
     }
-    let named = |name: &str| HeaderValue::try_from(format!("{PREFIX}{name}")).map_err(Refusal::invalid);
-    let mut headers = relay::request_headers(given);
-    headers.insert("impersonate-user", named(&caller.user)?);
-    headers.append("impersonate-group", named(&format!("{:?}s", caller.role).to_lowercase())?);
-    for group in &caller.groups {
-        headers.append("impersonate-group", named(&format!("group:{group}"))?);
-    }
-    Ok(headers)
+    true
 }
 
 impl Server {
     /// A cookie does not count, or a pod's page could be opened, and act, as the dashboard.
     async fn proxy_caller(&self, headers: &HeaderMap) -> Option<Caller> {
         bearer(headers)?;
-        self.identify_anyhow(headers).await
-    }
-
-    fn impersonator(&self, proxy: &Proxy, cluster: &str) -> Result<Arc<Impersonator>, Refusal> {
-        let view = self.hub.view();
-        let member = |name: &str| view.snapshot.as_ref()?.members.get(name).map(|(api, _)| api);
-        let api = member(cluster).ok_or(Refusal::missing(format!("cluster `{cluster}`")))?;
-        let mut known = proxy.impersonators.lock().unwrap_or_else(PoisonError::into_inner);
-        known.retain(|name, known| member(name).is_some_and(|api| Arc::ptr_eq(api, &known.made_from)));
-        let made =
-            || Arc::new(Impersonator { made_from: api.clone(), api: api.impersonator(), is_proven: OnceCell::new() });
-        Ok(known.entry(cluster.into()).or_insert_with(made).clone())
+        self.identify_with_id_token(headers).await
     }
 
     /// Ends once the token that opened a stream no longer counts.
@@ -109,25 +65,26 @@ impl Server {
     }
 }
 
-pub async fn forward(State(server): State<Arc<Server>>, mut request: Request) -> Result<Response, ForKubectl> {
+pub(super) async fn forward(State(server): State<Arc<Server>>, mut request: Request) -> Result<Response, ForKubectl> {
     let off = Refusal::new(StatusCode::NOT_FOUND, "the cluster proxy is off; start Flotilla with --cluster-proxy");
     let proxy = server.settings.proxy.as_ref().ok_or(off)?;
     let unknown = Refusal::new(
         StatusCode::UNAUTHORIZED,
         "send `Authorization: Bearer TOKEN`, which kubectl does only over HTTPS",
     );
-    let (upgrade, (head, body)) = (hyper::upgrade::on(&mut request), request.into_parts());
+    let upgrade = hyper::upgrade::on(&mut request);
+    let (head, body) = request.into_parts();
     let caller = server.proxy_caller(&head.headers).await.ok_or(unknown)?;
     let (cluster, path) = destination(&head.uri).ok_or(Refusal::invalid("the path leaves the cluster"))?;
-    let Impersonator { api, is_proven, .. } = &*server.impersonator(proxy, cluster)?;
-    is_proven.get_or_try_init(|| prove_impersonation(api)).await?;
-    let busy = Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("{OPEN_LIMIT} proxied requests are open already"));
-    let turn = proxy.open.clone().try_acquire_owned().or(Err(busy))?;
+    let impersonator = proxy.impersonator(&server.shared.view(), cluster)?;
+    let api = impersonator.proven_api().await?;
+    let permit = proxy.permit()?;
     let too_large =
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("send at most {} MiB", relay::BODY_LIMIT >> 20));
     let mut outgoing =
         http::Request::new(axum::body::to_bytes(body, relay::BODY_LIMIT).await.or(Err(too_large))?.into());
-    (*outgoing.method_mut(), *outgoing.headers_mut()) = (head.method.clone(), acting_as(&caller, &head.headers)?);
+    *outgoing.method_mut() = head.method.clone();
+    *outgoing.headers_mut() = acting_as(&caller, &head.headers)?;
     *outgoing.uri_mut() = path.parse().map_err(Refusal::invalid)?;
     let mut response =
         api.forward(outgoing).await.map_err(|error| anyhow::anyhow!("cannot reach {cluster}: {error}"))?;
@@ -141,10 +98,16 @@ pub async fn forward(State(server): State<Arc<Server>>, mut request: Request) ->
     relay::tidy_response(&mut response);
     if is_upgraded {
         let joined = relay::join(upgrade, hyper::upgrade::on(&mut response));
-        tokio::spawn(async move { drop((futures::future::select(Box::pin(joined), Box::pin(withdrawn)).await, turn)) });
+        tokio::spawn(async move {
+            futures::future::select(Box::pin(joined), Box::pin(withdrawn)).await;
+            drop(permit);
+        });
         return Ok(response.map(|_| Body::empty()));
     }
-    let until = async move { drop((withdrawn.await, turn)) };
+    let until = async move {
+        withdrawn.await;
+        drop(permit);
+    };
     Ok(response.map(|body| Body::from_stream(body.into_data_stream().take_until(until))))
 }
 
@@ -158,5 +121,6 @@ mod tests {
         assert_eq!(sent("/api/v1/pods?watch=true").unwrap(), "/api/v1/pods?watch=true");
         assert_eq!((sent("").unwrap(), sent("//other/api").unwrap()), ("/".into(), "/other/api".into()));
         assert_eq!([sent("/../us"), sent("/a/%2E%2e/b"), sent("/..%2Fus")], [None, None, None]);
+        assert_eq!([sent("/%252e%252e/us"), sent("/..;a/us"), sent("-other/api")], [None, None, None]);
     }
 }

@@ -5,27 +5,28 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::http::StatusCode;
+use flotilla_core::api::approval;
+use flotilla_core::api::binding::ResourceRef;
+use flotilla_core::api::cluster::Cluster;
+use flotilla_core::api::identity::BindingKey;
+use flotilla_core::api::progress::{RolloutState, RolloutStatus};
+use flotilla_core::plan::ObservedCluster;
+use flotilla_core::problem::Location;
+use flotilla_core::review::drill::{Domain, Drill};
+use flotilla_core::review::explain::{Explanation, explain};
+use flotilla_core::time::at_second;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::context::{Call, Nothing, Server};
 use super::guard::REQUEST_DEADLINE;
 use super::index::{App, Cell, Finding, Index, Item, State};
-use super::routes::{Call, Nothing};
-use super::{Refusal, Server};
-use crate::api::binding::ResourceRef;
-use crate::api::cluster::Cluster;
-use crate::api::problem::Location;
-use crate::api::progress::{RolloutState, RolloutStatus};
-use crate::api::time::at_second;
-use crate::plan::{HoldReason, ObservedCluster};
+use super::paging::{Page, paged};
+use super::refusal::Refusal;
+use crate::offline_planner::{Planner, lose};
 use crate::reconciler::history::{Entry, Kind};
-use crate::review::Planner;
-use crate::review::drill::{Domain, Drill, lose};
-use crate::review::explain::{Explanation, explain};
 
-const PAGE_SIZE: usize = 100;
-const PAGE_LIMIT: usize = 1000;
 const TRACE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A list takes the filters that make sense for it.
@@ -40,15 +41,6 @@ pub struct Filter {
     /// 100 by default, and at most 1,000.
     limit: Option<usize>,
     offset: Option<usize>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "{T}Page")]
-pub struct Page<T> {
-    items: Vec<T>,
-    total: usize,
-    /// The offset of the next page, if there is one.
-    next: Option<usize>,
 }
 
 impl Filter {
@@ -70,24 +62,6 @@ impl Filter {
     fn page<A, T>(&self, all: impl Iterator<Item = A>, build: impl FnMut(A) -> T) -> Result<Page<T>, Refusal> {
         paged(all, self.limit, self.offset, build)
     }
-}
-
-/// Only the page's own rows are built.
-pub fn paged<A, T>(
-    all: impl Iterator<Item = A>,
-    limit: Option<usize>,
-    offset: Option<usize>,
-    build: impl FnMut(A) -> T,
-) -> Result<Page<T>, Refusal> {
-    let limit = Some(limit.unwrap_or(PAGE_SIZE)).filter(|limit| (1..=PAGE_LIMIT).contains(limit));
-    let limit = limit.ok_or(Refusal::invalid(format!("limit must be from 1 to {PAGE_LIMIT}")))?;
-    let (all, offset) = (Vec::from_iter(all), offset.unwrap_or(0));
-    let (total, end) = (all.len(), offset.saturating_add(limit));
-    Ok(Page {
-        items: all.into_iter().skip(offset).take(limit).map(build).collect(),
-        total,
-        next: (end < total).then_some(end),
-    })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -125,19 +99,23 @@ struct Commit {
 
 pub async fn fleet(Call { server, .. }: Call<Nothing>) -> Result<Fleet, Refusal> {
     let index = server.index().await?;
-    let (status, snapshot, fetched_at) =
-        (&index.view.status, index.view.snapshot.as_deref(), server.hub.metrics.last_fetch.get() as i64);
+    let status = &index.view.status;
+    let snapshot = index.view.snapshot.as_deref();
+    let fetched_at = server.shared.metrics.last_fetch.get() as i64;
     let mut apps = BTreeMap::new();
-    index.apps.iter().for_each(|app| *apps.entry(app.state).or_default() += 1);
+    for app in &index.apps {
+        *apps.entry(app.state).or_default() += 1;
+    }
     let is_starting = !index.view.is_informed && status.summary.problems.iter().all(|problem| !problem.is_error());
     Ok(Fleet {
-        name: server.hub.settings.access.fleet.clone(),
+        name: server.shared.settings.access.fleet.clone(),
         state: if is_starting { "Starting" } else { status.state() }.into(),
         synced: status.summary.synced,
         healthy: status.summary.healthy,
         revision: snapshot.map(|snapshot| snapshot.id.clone()),
         commit: snapshot.and_then(|snapshot| {
-            let (commit, branch) = (snapshot.revision.commit.clone()?, snapshot.revision.branch.clone());
+            let commit = snapshot.revision.commit.clone()?;
+            let branch = snapshot.revision.branch.clone();
             Some(Commit {
                 id: commit.id.to_string(),
                 subject: commit.summary,
@@ -165,7 +143,7 @@ pub async fn fleet(Call { server, .. }: Call<Nothing>) -> Result<Fleet, Refusal>
         held_prunes: snapshot
             .iter()
             .flat_map(|snapshot| snapshot.plan.clusters.values())
-            .map(|planned| planned.held.len())
+            .map(|planned| planned.held_deletions().count())
             .sum(),
         losses: snapshot.iter().flat_map(|snapshot| Domain::all_losses(&snapshot.desired).into_keys()).collect(),
     })
@@ -211,10 +189,11 @@ fn cluster_row(
     cluster: &Cluster,
     ObservedCluster { taints, status }: &ObservedCluster,
 ) -> ClusterRow {
-    let (ready, totals) = (status.condition("Ready"), index.totals.get(&cluster.name));
+    let ready = status.condition("Ready");
+    let totals = index.totals.get(&cluster.name);
     // What is published moves only in large steps.
     let fresh = server
-        .hub
+        .shared
         .view()
         .snapshot
         .as_ref()
@@ -237,8 +216,8 @@ fn cluster_row(
         taints: taints.iter().map(ToString::to_string).collect(),
         nodes: status.capacity.node_summary.as_ref().map(|nodes| [nodes.ready_num, nodes.total_num]),
         capacity: capacity.collect(),
-        copies: totals.map_or(0, |(copies, _)| *copies),
-        total: totals.map(|(_, total)| *total),
+        copies: totals.map_or(0, |totals| totals.copies),
+        total: totals.map(|totals| totals.cell),
     }
 }
 
@@ -370,22 +349,20 @@ pub async fn binding(Call { server, input, .. }: Call<OneBinding>) -> Result<Bin
 
 /// From the reconciler's own next plan, so it is what really happens.
 pub async fn explanation(Call { server, input, .. }: Call<OneBinding>) -> Result<Explanation, Refusal> {
-    let (identity, path) =
-        server.index().await?.item(&input.id).map(|item| (item.key.identity.clone(), item.key.path.clone()))?;
-    let mut views = server.hub.views();
+    let BindingKey { identity, path } = server.index().await?.item(&input.id)?.key.clone();
+    let mut views = server.shared.views();
     let traced = async {
         loop {
-            server.hub.trace(&identity);
+            server.shared.trace(&identity);
             let snapshot = views.borrow_and_update().snapshot.clone()?;
             let variants = snapshot.plan.traces.iter().filter(|(key, _)| key.identity == identity);
             if let Some((key, trace)) = variants.max_by_key(|(key, _)| key.path == path) {
                 return Some(explain(&snapshot.plan, key, trace));
             }
-            snapshot.plan.bindings_of(&identity).next().map(drop).or(snapshot
-                .desired
-                .templates_of(&identity)
-                .first()
-                .map(drop))?;
+            let is_bound = snapshot.plan.bindings_of(&identity).next().is_some();
+            if !is_bound && snapshot.desired.templates_of(&identity).is_empty() {
+                return None;
+            }
             views.changed().await.ok()?;
         }
     };
@@ -403,7 +380,7 @@ pub async fn history(Call { server, input, .. }: Call<Filter>) -> Result<Page<En
             [&entry.title, &entry.who, &entry.commit].into_iter().chain(changes).map(String::as_str).collect();
         input.kind.is_none_or(|kind| kind == entry.kind) && input.finds(&texts)
     };
-    input.page(server.hub.history().entries.iter().rev().filter(is_wanted), Entry::clone)
+    input.page(server.shared.history().entries.iter().rev().filter(is_wanted), Entry::clone)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -414,7 +391,7 @@ pub struct Rollout {
 }
 
 pub async fn rollouts(Call { server, input, .. }: Call<Filter>) -> Result<Page<Rollout>, Refusal> {
-    let view = server.hub.view();
+    let view = server.shared.view();
     let mut found: Vec<_> = view.status.summary.rollouts.iter().filter(|(name, _)| input.finds(&[name])).collect();
     found.sort_by_key(|(_, rollout)| (!rollout.state.is_stopped(), rollout.state == RolloutState::Complete));
     input.page(found.into_iter(), |(name, status)| Rollout { name: name.clone(), status: status.clone() })
@@ -430,24 +407,32 @@ pub struct Prune {
 }
 
 pub async fn prunes(Call { server, input, .. }: Call<Filter>) -> Result<Page<Prune>, Refusal> {
-    let view = server.hub.view();
-    let approval = view.snapshot.as_ref().map(|snapshot| snapshot.approvable().digest());
+    let view = server.shared.view();
+    let approval = view.snapshot.as_ref().map(|snapshot| snapshot.held_digest());
     let held = view.snapshot.iter().flat_map(|snapshot| {
         let clusters = snapshot
             .plan
             .clusters
             .iter()
             .filter(|(name, _)| input.cluster.as_ref().is_none_or(|wanted| wanted == *name));
-        clusters.flat_map(move |(name, planned)| {
-            planned.held.iter().map(move |(identity, reason)| (name, identity, reason))
-        })
+        clusters.flat_map(|(_, planned)| planned.held_deletions())
     });
-    input.page(held.filter(|(_, identity, _)| input.finds(&[&identity.to_string()])), |(cluster, identity, reason)| {
+    input.page(held.filter(|held| input.finds(&[&held.deletion.identity().to_string()])), |held| {
+        let deletion = &held.deletion;
+        let mut reason = deletion.reason.clone();
+        match deletion.action {
+            approval::Action::Recreate => reason = format!("it must be deleted and created again, and {reason}"),
+            approval::Action::ScaleDown => reason = "it is to have fewer replicas".into(),
+            _ => {}
+        }
+        if !deletion.collateral.is_empty() {
+            reason += &format!("; it would take along {}", deletion.collateral);
+        }
         Prune {
-            object: identity.to_string(),
-            cluster: cluster.clone(),
-            reason: reason.to_string(),
-            approval: approval.clone().filter(|_| *reason != HoldReason::Unconfirmed),
+            object: deletion.identity().to_string(),
+            cluster: deletion.cluster.clone(),
+            reason,
+            approval: if held.is_approvable { approval.clone() } else { None },
         }
     })
 }
@@ -459,19 +444,21 @@ pub struct Loss {
 }
 
 pub async fn drill(Call { server, input, .. }: Call<Loss>) -> Result<Drill, Refusal> {
-    let snapshot = server.hub.view().snapshot.clone().ok_or(Refusal::missing("revision in force yet"))?;
+    let snapshot = server.shared.view().snapshot.clone().ok_or(Refusal::missing("revision in force yet"))?;
     let lost = Domain::all_losses(&snapshot.desired)
         .remove(&input.fail)
         .ok_or(Refusal::missing("such cluster, zone, region or provider"))?;
-    let turn = server
+    let permit = server
         .drills
         .clone()
         .acquire_owned()
         .await
         .map_err(|error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
-    let (access, runtime) = (server.hub.settings.access.clone(), tokio::runtime::Handle::current());
+    let access = server.shared.settings.access.clone();
+    let runtime = tokio::runtime::Handle::current();
     let drilled = tokio::task::spawn_blocking(move || {
-        let (_turn, mut planner) = (turn, Planner::new(&access.fleet, access.allowed.clone(), REQUEST_DEADLINE));
+        let _permit = permit;
+        let mut planner = Planner::new(&access.fleet, access.credentials.allowed.clone(), REQUEST_DEADLINE);
         runtime.block_on(lose(&mut planner, &snapshot.desired, &snapshot.plan, &input.fail, &lost))
     });
     Ok(drilled.await.context("the drill failed")??)

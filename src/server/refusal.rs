@@ -3,10 +3,9 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use flotilla_core::problem::clipped;
 use schemars::JsonSchema;
 use serde::Serialize;
-
-use crate::api::problem::clipped;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Refusal {

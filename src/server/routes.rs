@@ -11,6 +11,7 @@ use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any, get, post};
 use axum::{Extension, Json, Router};
+use flotilla_core::json::{entries, items};
 use futures::{Stream, StreamExt};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
@@ -18,9 +19,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::access::{self, Access, Caller, Role};
-use super::{Refusal, Server, actions, agents, assets, copies, guard, oidc, proxy, reading, search, webhook};
-use crate::api::json::{entries, items};
+use super::caller::{Caller, Role};
+use super::context::{Call, Server};
+use super::login::{self, Access};
+use super::refusal::Refusal;
+use super::{actions, agents, assets, copies, guard, oidc_login, proxy, reading, search, webhook};
 
 const BODY_LIMIT: usize = 64 << 10;
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
@@ -28,16 +31,6 @@ const EVENT_GAP: Duration = Duration::from_millis(500);
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A stream ends after this, so that its caller's credentials are checked again.
 const STREAM_LIFETIME: Duration = Duration::from_secs(300);
-
-/// What a handler gets. `input` is from the path and the query, or from the body of a POST.
-pub struct Call<T> {
-    pub server: Arc<Server>,
-    pub caller: Caller,
-    pub input: T,
-}
-
-#[derive(serde::Deserialize, JsonSchema)]
-pub struct Nothing {}
 
 struct Routes {
     router: Router<Arc<Server>>,
@@ -55,10 +48,11 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/v1/openapi.json", get(async move || Json(document)))
         .route("/agent/credential", post(agents::credential))
         .route("/agent/connection", get(agents::connection))
-        .route("/auth/token", post(access::log_in))
-        .route("/auth/logout", post(access::log_out))
-        .route("/auth/login", get(oidc::begin))
-        .route("/auth/callback", get(oidc::finish))
+        .route("/auth/token", post(login::log_in))
+        .route("/auth/link", post(login::log_in_by_link))
+        .route("/auth/logout", post(login::log_out))
+        .route("/auth/login", get(oidc_login::begin))
+        .route("/auth/callback", get(oidc_login::finish))
         .route(&format!("{}{{cluster}}/proxy", proxy::ROOT), any(proxy::forward))
         .route(&format!("{}{{cluster}}/proxy/", proxy::ROOT), any(proxy::forward))
         .route(&format!("{}{{cluster}}/proxy/{{*path}}", proxy::ROOT), any(proxy::forward))
@@ -75,7 +69,8 @@ fn build() -> (Router<Arc<Server>>, Value) {
         .for_serialize()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut routes = Routes { router: Router::new(), paths: json!({}), schemas: settings.into_generator() };
-    let (viewer, copy) = (Role::Viewer, "bindings/{id}/clusters/{cluster}");
+    let viewer = Role::Viewer;
+    let copy = "bindings/{id}/clusters/{cluster}";
     routes.read("fleet", viewer, "The commit in force, and whether the fleet matches it", reading::fleet);
     routes.read("problems", viewer, "What is wrong, the gravest first", reading::problems);
     routes.read("clusters", viewer, "The clusters", reading::clusters);
@@ -98,12 +93,19 @@ fn build() -> (Router<Arc<Server>>, Value) {
     routes.act("rollouts/abort", "Return a rollout's clusters to their last good version", actions::abort);
     routes.act("prunes/approve", "Release the deletions that are held at one revision", actions::approve);
     let session = json!({"responses": {"200": routes.body::<Access>()}});
-    routes.add("get", "/api/v1/session", None, "Who is calling, and how to log in", session, get(access::session));
+    routes.add("get", "/api/v1/session", None, "Who is calling, and how to log in", session, get(login::session));
     let text = |code: &str, kind: &str| json!({"responses": {code: {"description": "Success", "content": {kind: {}}}}});
     let about_events = "A `change` event with the fleet's version, whenever that rises and every 10 s";
     routes.add("get", "/api/v1/events", Some(viewer), about_events, text("200", "text/event-stream"), get(events));
     routes.add("get", "/metrics", Some(viewer), "Prometheus metrics", text("200", "text/plain"), get(metrics));
-    routes.add("get", "/healthz", None, "Whether the process answers", text("200", "text/plain"), get(async || "ok\n"));
+    routes.add(
+        "get",
+        "/healthz",
+        None,
+        "Whether no task is stuck",
+        text("200", "text/plain"),
+        get(super::probes::liveness),
+    );
     routes.add("get", "/readyz", None, "Whether a revision is in force", text("200", "text/plain"), get(readiness));
     routes.add(
         "post",
@@ -136,7 +138,8 @@ impl Routes {
         mut operation: Value,
         handler: MethodRouter<Arc<Server>>,
     ) {
-        (operation["summary"], operation["responses"]["default"]) = (summary.into(), self.body::<Refusal>());
+        operation["summary"] = summary.into();
+        operation["responses"]["default"] = self.body::<Refusal>();
         operation["security"] = json!(Vec::from_iter(role.map(|role| json!({"token": [role]}))));
         self.paths[path.replace('*', "")][method] = operation;
         let checked = handler.route_layer(from_fn(move |request, next| authorise(role, request, next)));
@@ -192,21 +195,23 @@ impl Routes {
 }
 
 async fn authorise(role: Option<Role>, mut request: Request, next: Next) -> Result<Response, Refusal> {
-    match (role, request.extensions().get::<Option<Caller>>().cloned().flatten()) {
-        (None, _) => {}
-        (Some(_), None) => {
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "log in, or send `Authorization: Bearer TOKEN`"));
-        }
-        (Some(role), Some(caller)) if caller.role < role => {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "this needs the operator role"));
-        }
-        (Some(_), Some(caller)) => drop(request.extensions_mut().insert(caller)),
+    let Some(role) = role else { return Ok(next.run(request).await) };
+    let Some(caller) = request.extensions().get::<Option<Caller>>().cloned().flatten() else {
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "log in, or send `Authorization: Bearer TOKEN`"));
+    };
+    if caller.role < role {
+        let message = match caller.subject {
+            Some(_) => "this needs the operator role",
+            None => "this needs the operator role; use the token whose file Flotilla's log names at its start",
+        };
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
     }
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
 async fn events(State(server): State<Arc<Server>>) -> Sse<impl Stream<Item = Result<Event, Infallible>>> {
-    let stream = futures::stream::unfold((server.hub.views(), None), async |(mut views, sent): (_, Option<u64>)| {
+    let stream = futures::stream::unfold((server.shared.views(), None), async |(mut views, sent): (_, Option<u64>)| {
         if let Some(sent) = sent {
             tokio::time::sleep(EVENT_GAP).await;
             let _ = tokio::time::timeout(HEARTBEAT, views.wait_for(|view| view.version != sent)).await;
@@ -222,13 +227,16 @@ async fn events(State(server): State<Arc<Server>>) -> Sse<impl Stream<Item = Res
 }
 
 async fn metrics(State(server): State<Arc<Server>>) -> Result<Response, Refusal> {
-    Ok(([("content-type", prometheus::TEXT_FORMAT)], server.hub.metrics.text(&server.hub.view())?).into_response())
+    Ok(([("content-type", prometheus::TEXT_FORMAT)], server.shared.metrics.text(&server.shared.view())?)
+        .into_response())
 }
 
 async fn readiness(State(server): State<Arc<Server>>) -> Result<&'static str, Refusal> {
-    let unready =
-        || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "no revision is in force yet, or members have yet to report");
-    server.hub.view().is_informed.then_some("ok\n").ok_or_else(unready)
+    if !server.shared.view().is_informed {
+        let message = "no revision is in force yet, or members have yet to report";
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    Ok("ok\n")
 }
 
 #[cfg(test)]

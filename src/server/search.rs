@@ -9,18 +9,17 @@ use axum::extract::{Path, RawQuery, State};
 use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_TYPE, WARNING};
 use axum::response::{IntoResponse, Response};
+use flotilla_cluster::search::{CacheKey, Hit, Item, Query, find};
+use flotilla_core::api::registry;
+use flotilla_core::api::selector::LabelSelector;
+use flotilla_core::json::map_at;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::reading::{Page, paged};
-use super::refusal::ForKubectl;
-use super::routes::Call;
-use super::{Refusal, Server};
-use crate::api::json::map_at;
-use crate::api::registry;
-use crate::api::selector::LabelSelector;
-use crate::search::{Hit, Item, Query, Source, find};
+use super::context::{Call, Server};
+use super::paging::{Page, paged};
+use super::refusal::{ForKubectl, Refusal};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Question {
@@ -65,23 +64,26 @@ struct Found {
 }
 
 impl Server {
-    /// A search reads the whole cache, so few run at once.
     async fn search<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&crate::search::Search) -> T + Send + 'static,
+        work: impl FnOnce(&flotilla_cluster::search::Search) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (turn, settings) = (self.searches.clone().acquire_owned().await, self.hub.settings.clone());
-        let done = tokio::task::spawn_blocking(move || (settings.search.as_ref().map(work), drop(turn)).0);
+        let permit = self.searches.clone().acquire_owned().await;
+        let settings = self.shared.settings.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            settings.daemon.search.as_ref().map(work)
+        });
         Ok(done.await.ok().flatten().context("the search failed")?)
     }
 }
 
 pub async fn search(Call { server, input, .. }: Call<Question>) -> Result<Findings, Refusal> {
     let query: Query = input.q.parse().map_err(Refusal::invalid)?;
-    let found = move |Hit { shelf, item, is_stale }: Hit| Found {
-        cluster: shelf.source.cluster.clone(),
-        api_version: shelf.source.selector.api_version.clone(),
-        kind: shelf.source.selector.kind.clone(),
+    let found = move |Hit { cache, item, is_stale }: Hit| Found {
+        cluster: cache.source.cluster.clone(),
+        api_version: cache.source.selector.api_version.clone(),
+        kind: cache.source.selector.kind.clone(),
         namespace: item.namespace.clone(),
         name: item.name.clone(),
         status: item.status.clone(),
@@ -92,20 +94,20 @@ pub async fn search(Call { server, input, .. }: Call<Question>) -> Result<Findin
         object: if input.objects { item.object() } else { Value::Null },
     };
     let answer = server.search(move |search| {
-        let shelves = search.shelves();
-        let (hits, gaps) = find(&shelves, |source, item| query.admits(source, item));
+        let caches = search.caches();
+        let (hits, gaps) = find(&caches, |source, item| query.admits(source, item));
         let (named, others): (Vec<_>, Vec<_>) = hits.into_iter().partition(|hit| query.names(&hit.item));
         Ok(Findings {
             page: paged(named.into_iter().chain(others), input.limit, input.offset, found)?,
             warnings: [gaps, search.troubles()].concat(),
-            kinds: shelves.iter().map(|shelf| shelf.source.selector.kind.clone()).collect(),
+            kinds: caches.iter().map(|cache| cache.source.selector.kind.clone()).collect(),
         })
     });
     answer.await?
 }
 
 pub async fn registries(State(server): State<Arc<Server>>) -> Json<Value> {
-    let view = server.hub.view();
+    let view = server.shared.view();
     let all = view.snapshot.iter().flat_map(|snapshot| &snapshot.desired.registries).map(|one| {
         json!({"apiVersion": registry::API_VERSION, "kind": "ResourceRegistry", "metadata": {"name": one.identity.name}, "spec": one.spec})
     });
@@ -114,8 +116,15 @@ pub async fn registries(State(server): State<Arc<Server>>) -> Json<Value> {
     )
 }
 
-/// The apiVersion, namespace, plural and name in a Kubernetes path. The namespace and the name may be empty.
-fn read_path(path: &str) -> Option<[String; 4]> {
+/// What a Kubernetes path names.
+struct ResourcePath {
+    api_version: String,
+    namespace: Option<String>,
+    plural: String,
+    name: Option<String>,
+}
+
+fn read_path(path: &str) -> Option<ResourcePath> {
     let steps: Vec<_> = path.trim_end_matches('/').split('/').collect();
     let (api_version, rest) = match &steps[..] {
         ["api", version, rest @ ..] => (version.to_string(), rest),
@@ -129,7 +138,8 @@ fn read_path(path: &str) -> Option<[String; 4]> {
         [plural] => ["", plural, ""],
         _ => return None,
     };
-    Some([api_version, namespace.into(), plural.into(), name.into()])
+    let given = |step: &str| (!step.is_empty()).then(|| step.to_owned());
+    Some(ResourcePath { api_version, namespace: given(namespace), plural: plural.into(), name: given(name) })
 }
 
 /// As in Karmada the answer is always a list, since one name can be on many clusters.
@@ -138,7 +148,8 @@ pub async fn cache(
     Path(path): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ForKubectl> {
-    let [api_version, namespace, plural, name] = read_path(&path).ok_or(Refusal::missing("such path in the cache"))?;
+    let ResourcePath { api_version, namespace, plural, name } =
+        read_path(&path).ok_or(Refusal::missing("such path in the cache"))?;
     let mut labels = LabelSelector::default();
     for (key, value) in url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         match (&*key, &*value) {
@@ -148,7 +159,7 @@ pub async fn cache(
             _ => {}
         }
     }
-    let view = server.hub.view();
+    let view = server.shared.view();
     let served = view.status.clusters.values().flat_map(|(_, observed)| &observed.status.apis.api_enablements);
     let resource = served
         .filter(|api| api.group_version == api_version)
@@ -162,18 +173,18 @@ pub async fn cache(
     );
     let (hits, warnings) = server
         .search(move |search| {
-            let admits = |source: &Source, item: Option<&Item>| {
+            let admits = |source: &CacheKey, item: Option<&Item>| {
                 let is_wanted = |item: &Item| {
-                    ["", &*item.namespace].contains(&&*namespace)
-                        && ["", &*item.name].contains(&&*name)
+                    namespace.as_deref().is_none_or(|wanted| wanted == &*item.namespace)
+                        && name.as_deref().is_none_or(|wanted| wanted == &*item.name)
                         && labels.matches(|key| item.label(key))
                 };
                 (&source.selector.api_version, &source.selector.kind) == (&api_version, &kind)
                     && item.is_none_or(is_wanted)
             };
-            let shelves = search.shelves();
-            let (hits, mut warnings) = find(&shelves, admits);
-            if !shelves.iter().any(|shelf| admits(&shelf.source, None)) {
+            let caches = search.caches();
+            let (hits, mut warnings) = find(&caches, admits);
+            if !caches.iter().any(|cache| admits(&cache.source, None)) {
                 warnings.push(format!("no ResourceRegistry selects {api_version} {kind}"));
             }
             (hits, warnings)
@@ -182,8 +193,10 @@ pub async fn cache(
     let items = hits.into_iter().enumerate().map(|(index, hit)| {
         let mut object = hit.item.object();
         let annotations = map_at(&mut object, &["metadata", "annotations"]);
-        annotations.insert("resource.karmada.io/cached-from-cluster".into(), hit.shelf.source.cluster.as_str().into());
-        annotations.extend(hit.is_stale.then(|| ("flotilla.dev/stale".into(), "true".into())));
+        annotations.insert("resource.karmada.io/cached-from-cluster".into(), hit.cache.source.cluster.as_str().into());
+        if hit.is_stale {
+            annotations.insert("flotilla.dev/stale".into(), "true".into());
+        }
         format!("{}{object}", if index > 0 { "," } else { "" })
     });
     let pieces = std::iter::once(head).chain(items).chain(["]}".into()]).map(Ok::<_, std::convert::Infallible>);

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Listener;
+use super::listener::Listener;
 
 /// Each takes two of the usual 1,024 file descriptors.
 const CONNECTION_LIMIT: usize = 450;
@@ -30,7 +30,7 @@ impl Listener {
             let address = *leader.borrow();
             match (accepted, address) {
                 (Ok((near, _)), Some(address)) if connections.len() < CONNECTION_LIMIT => {
-                    drop(connections.spawn(pass(near, address)))
+                    connections.spawn(pass(near, address));
                 }
                 (Ok(_), _) => {}
                 (Err(_), _) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -41,6 +41,7 @@ impl Listener {
 
 async fn pass(mut near: TcpStream, leader: SocketAddr) -> std::io::Result<(u64, u64)> {
     let mut far = tokio::time::timeout(CONNECT_DEADLINE, TcpStream::connect(leader)).await??;
-    near.set_nodelay(true).and(far.set_nodelay(true))?;
+    near.set_nodelay(true)?;
+    far.set_nodelay(true)?;
     tokio::io::copy_bidirectional(&mut near, &mut far).await
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use flotilla_core::digest::Digest;
 use futures::StreamExt;
 
-use super::guard::header;
-use super::{Refusal, Server};
-use crate::api::digest::Digest;
+use super::context::Server;
+use super::headers::header;
+use super::refusal::Refusal;
 
 /// The most that GitHub sends. It is hashed as it arrives, and not kept.
 const BODY_LIMIT: usize = 25 << 20;
@@ -43,13 +44,14 @@ pub async fn receive(State(server): State<Arc<Server>>, request: Request) -> Res
             "the signature is missing or wrong; give the forge the same secret",
         ));
     }
-    server.hub.fetch_now();
+    server.shared.fetch_now();
     Ok(StatusCode::ACCEPTED)
 }
 
 async fn sign(secret: &str, body: axum::body::Body) -> Result<hmac::Tag, Refusal> {
-    let (mut signer, mut chunks, mut size) =
-        (hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())), body.into_data_stream(), 0);
+    let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
+    let mut chunks = body.into_data_stream();
+    let mut size = 0;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(Refusal::invalid)?;
         size += chunk.len();

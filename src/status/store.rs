@@ -1,76 +1,68 @@
-//! The status store, in either or both of its forms. Every call blocks.
+//! The status store: a Git branch, objects in a cluster, or both. Every call blocks.
+//!
+//! With both, status is written to each and read from the newer. Decisions are read from both, and written to the
+//! objects.
 
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use flotilla_core::problem::{Location, Problem};
+use flotilla_core::published::{Status, Summary};
+use flotilla_repo::source::SourceOptions;
 
-use super::branch::Branch;
-use super::crd::Objects;
-use super::{Status, Summary};
-use crate::api::problem::Problem;
-use crate::api::progress::{Decision, Decisions};
-use crate::member::Access;
-use crate::source::SourceOptions;
+use super::branch::BranchStore;
+use super::crd::ObjectStore;
+use super::decisions::{Entry, RecordedDecisions};
+use super::options::{StoreKind, StoreOptions};
+use super::signatures::{Verifier, add_signature};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Form {
-    Git,
-    Crd,
-    Both,
-}
-
-#[derive(Clone)]
-pub struct StoreOptions {
-    pub form: Form,
-    pub branch: String,
-    /// For the objects. With none, the namespace that Flotilla runs in.
-    pub namespace: Option<String>,
-    pub access: Arc<Access>,
-    /// How often the objects are listed again, since someone may have deleted or edited them.
-    pub relist_after: Duration,
-}
-
-pub struct Store {
-    /// With `crd` alone, it is only asked about the deployed branch.
-    branch: Branch,
+pub struct StatusStore {
+    /// Also there with `StoreKind::Crd`, to look up the tip of the deployed branch.
+    branch: BranchStore,
     uses_branch: bool,
-    objects: Option<Objects>,
+    objects: Option<ObjectStore>,
+    fleet: String,
+    verifier: Verifier,
 }
 
-impl Store {
+impl StatusStore {
     pub fn open(source: &SourceOptions, path: &str, options: &StoreOptions) -> Result<Self> {
         Ok(Self {
-            branch: Branch::open(source, path, &options.branch, &options.access)?,
-            uses_branch: options.form != Form::Crd,
-            objects: (options.form != Form::Git).then(|| Objects::new(options)),
+            branch: BranchStore::open(source, path, options)?,
+            fleet: options.access.fleet.clone(),
+            verifier: Verifier::new(source.signers.clone(), &options.access.fleet),
+            uses_branch: options.form != StoreKind::Crd,
+            objects: (options.form != StoreKind::Git).then(|| ObjectStore::new(options)),
         })
     }
 
     /// The last status, if there is one. Parts that cannot be read are left out, with a warning.
     pub fn read(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
-        self.newer(warnings, Branch::read)
+        let on_branch = if self.uses_branch { self.branch.read(warnings)? } else { None };
+        self.newer_of_objects_and(on_branch, warnings)
     }
 
-    /// The same, but a working tree that was never synced itself gets the status of its `origin`.
+    /// Like [`Self::read`], but a working tree that was never synced itself gets the status of its `origin`.
     pub fn read_for_review(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
-        self.newer(warnings, Branch::read_for_review)
+        let on_branch = if self.uses_branch { self.branch.read_for_review(warnings)? } else { None };
+        self.newer_of_objects_and(on_branch, warnings)
     }
 
-    fn newer(
+    /// Objects that cannot be read are an error only if the branch has no status either.
+    fn newer_of_objects_and(
         &mut self,
+        on_branch: Option<Status>,
         warnings: &mut Vec<Problem>,
-        read_branch: fn(&mut Branch, &mut Vec<Problem>) -> Result<Option<Status>>,
     ) -> Result<Option<Status>> {
-        let on_branch = if self.uses_branch { read_branch(&mut self.branch, warnings)? } else { None };
-        let in_objects = match self.objects.as_mut().map(|objects| objects.read(warnings)) {
-            Some(Err(error)) if on_branch.is_some() => {
-                warnings.push(Problem::warning(&Default::default(), format!("{error:#}"), ""));
-                None
-            }
-            other => other.transpose()?.flatten(),
-        };
-        Ok(on_branch.into_iter().chain(in_objects).max_by_key(|status| status.changed_at))
+        let Some(objects) = &mut self.objects else { return Ok(on_branch) };
+        let Some(on_branch) = on_branch else { return objects.read(warnings) };
+        match objects.read(warnings) {
+            Ok(Some(in_objects)) if in_objects.changed_at >= on_branch.changed_at => return Ok(Some(in_objects)),
+            Ok(_) => {}
+            Err(error) => warnings.push(Problem::warning(&Location::default(), format!("{error:#}"), "")),
+        }
+        Ok(Some(on_branch))
     }
 
     /// Whether the last read found nothing only because the branch was out of reach.
@@ -83,42 +75,53 @@ impl Store {
         self.branch.is_behind(summary)
     }
 
-    /// As last read, from both forms, the oldest first.
-    pub fn decisions(&self) -> Decisions {
-        let mut all = self.branch.decisions.clone();
-        for (rollout, more) in self.objects.iter().flat_map(|objects| &objects.decisions) {
-            let list = all.entry(rollout.clone()).or_default();
-            list.extend(more.iter().cloned());
-            list.sort_by_key(|decision| decision.at);
+    /// The decisions as last read, and a line about each that is ignored because it lacks a required signature.
+    pub fn decisions(&mut self) -> (RecordedDecisions, Vec<String>) {
+        let (mut all, ignored) = self.verifier.keep_signed(self.branch.decided.clone());
+        if let Some(objects) = &self.objects {
+            all.absorb(&objects.decided);
         }
-        all
+        (all, ignored)
     }
 
     /// How long until the status is to be published again, though it has not changed.
     pub fn due_in(&self) -> Option<Duration> {
-        self.objects.as_ref().map(Objects::relist_in)
+        self.objects.as_ref().map(ObjectStore::relist_in)
     }
 
     /// Fetches what others have decided.
     pub fn refresh(&mut self) -> Result<()> {
-        let objects = self.objects.as_mut().map_or(Ok(()), Objects::refresh);
-        objects.and(if self.uses_branch { self.branch.refresh() } else { Ok(()) })
+        let objects_refreshed = match &mut self.objects {
+            Some(objects) => objects.refresh(),
+            None => Ok(()),
+        };
+        let branch_refreshed = if self.uses_branch { self.branch.refresh() } else { Ok(()) };
+        objects_refreshed.and(branch_refreshed)
     }
 
-    /// Records a decision, and changes nothing else.
-    pub fn decide(&mut self, rollout: &str, decision: &Decision) -> Result<()> {
-        match &mut self.objects {
-            Some(objects) => objects.decide(rollout, decision),
-            None => self.branch.decide(rollout, decision),
+    /// Records a decision, and changes nothing else. A decision for the branch is signed as Git is set up in
+    /// `signing_folder`.
+    pub fn record(&mut self, mut entry: Entry, signing_folder: Option<&Path>) -> Result<()> {
+        if let Some(objects) = &mut self.objects {
+            return objects.record(&entry);
         }
+        if let Some(folder) = signing_folder {
+            add_signature(&mut entry, &self.fleet, folder)?;
+        }
+        self.branch.record(&entry)
     }
 
-    /// One form's failure does not keep the other from being written.
+    /// The branch is written even if writing the objects fails.
     pub fn publish(&mut self, status: &Status) -> Result<()> {
-        let objects = self.objects.as_mut().map_or(Ok(()), |objects| objects.publish(status));
-        if let Some(commit) = self.uses_branch.then(|| self.branch.publish(status)).transpose()?.flatten() {
+        let objects_published = match &mut self.objects {
+            Some(objects) => objects.publish(status),
+            None => Ok(()),
+        };
+        if self.uses_branch
+            && let Some(commit) = self.branch.publish(status)?
+        {
             tracing::debug!(%commit, "published status");
         }
-        objects
+        objects_published
     }
 }

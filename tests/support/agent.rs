@@ -1,7 +1,12 @@
 //! Making member3 a Pull cluster.
 
-use super::repo::Daemon;
-use super::*;
+use serde_json::Value;
+
+use super::clusters::SANDBOX;
+use super::manifests::{cluster, with};
+use super::process::Daemon;
+use super::repo::Repo;
+use super::world::World;
 
 pub const KEY: &str = "a key for tests, which protects nothing";
 
@@ -9,12 +14,22 @@ pub fn pull_cluster(name: &str) -> Value {
     with(cluster(name), "spec: {syncMode: Pull}")
 }
 
+/// A free port below those that the kernel hands out, so that nothing takes it while a hub restarts.
+fn port_for_restarts() -> u16 {
+    loop {
+        let port = fastrand::u16(10_000..20_000);
+        if std::net::TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
 impl Repo {
     pub fn agent_token(&self, cluster: &str) -> String {
         self.flotilla(&["agent", "token", cluster]).exits(0).stdout.trim().into()
     }
 
-    /// Runs inside the cluster of the context `host`, and has the token in a file.
+    /// Starts an agent inside the cluster of the context `host`, with its token in a file.
     pub fn agent(&self, cluster: &str, host: &str, hub: &str, token: &str) -> Daemon {
         let file = self.path(&format!("{cluster}-{host}.token"));
         std::fs::write(&file, token).unwrap();
@@ -33,11 +48,7 @@ impl Repo {
 impl World {
     /// Returns the address that every hub of this world is to listen on.
     pub fn pull_member3(&mut self) -> String {
-        // Below the ports that the kernel hands out, so that it is still free after a restart.
-        let port = (0..)
-            .map(|_| fastrand::u16(10_000..20_000))
-            .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok());
-        let address = format!("127.0.0.1:{}", port.unwrap());
+        let address = format!("127.0.0.1:{}", port_for_restarts());
         self.repo.set_env("FLOTILLA_AGENT_KEY", KEY);
         self.repo.set_env("FLOTILLA_LISTEN", &address);
         self.write_objects("clusters.json", &[cluster("member1"), cluster("member2"), pull_cluster("member3")]);
@@ -50,7 +61,7 @@ impl World {
 
     /// Drops the proxies, which pass on neither impersonation nor upgrades.
     pub fn connect_directly(&self) {
-        std::fs::copy(clusters::SANDBOX.lock().unwrap().kubeconfig(), self.path("kubeconfig")).unwrap();
+        std::fs::copy(SANDBOX.lock().unwrap().kubeconfig(), self.path("kubeconfig")).unwrap();
     }
 
     /// A flag for a kubeconfig that has no way to member3.

@@ -4,8 +4,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use reqwest::Method;
+use serde_json::{Value, json};
 
-use super::*;
+use super::http::{free_port, wait_for_listener};
+use super::process::is_root;
+use super::site::Site;
+use super::waiting::eventually;
 
 pub struct Browser {
     driver: Child,
@@ -15,7 +19,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let (port, profile) = (free_port(), tempfile::tempdir().unwrap());
+        let port = free_port();
+        let profile = tempfile::tempdir().unwrap();
         let mut driver = Command::new("chromedriver");
         driver.arg(format!("--port={port}")).process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
         let driver = driver.spawn().expect("this test needs `chromedriver` and Chromium on PATH");
@@ -26,11 +31,13 @@ impl Browser {
             format!("--user-data-dir={}", profile.path().display()),
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1".into(),
         ]);
-        // Chromium refuses to start as root otherwise. SAFETY: geteuid has no preconditions.
-        flags.extend((unsafe { libc::geteuid() } == 0).then(|| "--no-sandbox".into()));
+        if is_root() {
+            // Chromium refuses to start as root otherwise.
+            flags.push("--no-sandbox".into());
+        }
         let mut browser =
             Self { driver, session: Site::new(&format!("http://127.0.0.1:{port}/session")), _profile: profile };
-        eventually("ChromeDriver listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        wait_for_listener("ChromeDriver", port);
         let wanted = json!({"acceptInsecureCerts": true, "goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
         let started = browser.command("", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         browser.session.url += &format!("/{}", started["sessionId"].as_str().unwrap());
@@ -39,9 +46,10 @@ impl Browser {
 
     fn command(&self, path: &str, body: Value) -> Result<Value, String> {
         let reply = self.session.send(Method::POST, path, &body.to_string());
-        (reply.code == 200)
-            .then(|| serde_json::from_str::<Value>(&reply.text).unwrap()["value"].take())
-            .ok_or(reply.text)
+        if reply.code != 200 {
+            return Err(reply.text);
+        }
+        Ok(serde_json::from_str::<Value>(&reply.text).unwrap()["value"].take())
     }
 
     pub fn open(&self, url: &str) {
@@ -93,7 +101,7 @@ impl Browser {
     }
 
     /// Script errors and violations of the content security policy.
-    pub fn complaints(&self) -> Vec<Value> {
+    pub fn console_errors(&self) -> Vec<Value> {
         let log = self.command("/se/log", json!({"type": "browser"})).unwrap();
         log.as_array()
             .unwrap()

@@ -1,13 +1,16 @@
-//! The shared sandbox, and an administrator's hands on its members.
+//! The API servers that all tests share, and an administrator's client for each.
 
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
 use flotilla::sandbox::{MemberSpec, Sandbox};
+use flotilla_system::http::trusting_only;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{RUNTIME, is_namespaced};
+use super::http::client_builder;
+use super::manifests::{fields, is_namespaced};
+use super::runtime::RUNTIME;
 
 /// With 3, 2 and 2 nodes of 4 CPUs.
 pub const MEMBERS: [&str; 3] = ["member1", "member2", "member3"];
@@ -28,6 +31,8 @@ fn fresh_folder() -> PathBuf {
     root.join(std::process::id().to_string())
 }
 
+/// A client for one API server. A parameter called `like` is any object with the wanted kind and name, and one called
+/// `manager` is the field manager that the server records for a write.
 #[derive(Clone)]
 pub struct Member {
     pub client: reqwest::Client,
@@ -38,22 +43,20 @@ pub struct Member {
 
 impl Member {
     pub fn new(url: String, authority: &Path, token: &str, namespace: &str) -> Self {
-        let authority = reqwest::Certificate::from_pem(&std::fs::read(authority).unwrap()).unwrap();
-        let client = reqwest::Client::builder().tls_certs_only([authority]).no_proxy().http1_only().build().unwrap();
+        let authority = std::fs::read(authority).unwrap();
+        let client = trusting_only(client_builder(), &authority).unwrap().http1_only().build().unwrap();
         Self { client, url, token: token.into(), namespace: namespace.into() }
     }
 
     pub fn call(&self, method: Method, path: &str, content_type: &str, body: &Value) -> (u16, Value) {
-        let request = self
+        let mut request = self
             .client
             .request(method.clone(), format!("{}{path}", self.url))
             .bearer_auth(&self.token)
             .timeout(std::time::Duration::from_secs(60));
-        let request = if method == Method::GET {
-            request
-        } else {
-            request.header("content-type", content_type).body(body.to_string())
-        };
+        if method != Method::GET {
+            request = request.header("content-type", content_type).body(body.to_string());
+        }
         RUNTIME.block_on(async {
             let response = request.send().await.unwrap();
             (response.status().as_u16(), response.json().await.unwrap_or_default())
@@ -61,14 +64,16 @@ impl Member {
     }
 
     fn collection(&self, like: &Value) -> String {
-        let (api_version, kind) = (like["apiVersion"].as_str().unwrap(), like["kind"].as_str().unwrap());
+        let api_version = like["apiVersion"].as_str().unwrap();
+        let kind = like["kind"].as_str().unwrap();
         let plural = match kind.to_lowercase() {
             name if name.ends_with("ss") => name + "es",
             name if name.ends_with("cy") => name.replace("policy", "policies"),
             name => name + "s",
         };
         let within = if is_namespaced(kind) { format!("/namespaces/{}", self.namespace) } else { String::new() };
-        format!("/{}/{api_version}{within}/{plural}", if api_version.contains('/') { "apis" } else { "api" })
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        format!("/{root}/{api_version}{within}/{plural}")
     }
 
     fn path(&self, like: &Value) -> String {
@@ -84,6 +89,7 @@ impl Member {
         }
     }
 
+    /// Whether the object exists and is not being deleted.
     pub fn has(&self, like: &Value) -> bool {
         let live = self.get(like);
         !live.is_null() && live["metadata"]["deletionTimestamp"].is_null()
@@ -122,7 +128,7 @@ impl Member {
 
     pub fn try_patch(&self, manager: &str, like: &Value, subresource: &str, changes: &str) -> (u16, Value) {
         let path = format!("{}{subresource}?fieldManager={manager}", self.path(like));
-        self.call(Method::PATCH, &path, "application/merge-patch+json", &super::fields(changes))
+        self.call(Method::PATCH, &path, "application/merge-patch+json", &fields(changes))
     }
 
     #[track_caller]

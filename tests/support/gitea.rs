@@ -1,56 +1,66 @@
 //! A real Gitea on HTTPS, with the user `dev`: a Git server, a forge and an OCI registry.
 
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use reqwest::Method;
+use flotilla_system::http::trusting_only;
+use reqwest::{Method, redirect};
+use serde_json::{Value, json};
 
-use super::*;
+use super::http::{client_builder, free_port, wait_for_listener};
+use super::process::unprivileged_id;
+use super::repo::Repo;
+use super::runtime::RUNTIME;
+
+const SETTINGS_FILE: &str = "app.ini";
 
 pub struct Gitea {
     pub url: String,
     pub token: String,
-    /// It signs itself.
+    /// Self-signed, so clients take it as their authority.
     pub certificate: String,
     process: std::process::Child,
     _home: tempfile::TempDir,
 }
 
+/// `arguments` are split at spaces.
+fn gitea_command(home: &Path, arguments: &str) -> Command {
+    let mut command = Command::new("gitea");
+    command.args(arguments.split(' ')).arg("-w").arg(home).arg("-c").arg(home.join(SETTINGS_FILE));
+    command.current_dir(home).env("HOME", home);
+    if let Some(id) = unprivileged_id() {
+        command.uid(id).gid(id).env("USER", "nobody");
+    }
+    command
+}
+
+fn output_of(mut command: Command) -> String {
+    let output = command.output().expect("this test needs `gitea` on PATH");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
 impl Gitea {
     pub fn start() -> Self {
-        let (home, port) = (tempfile::tempdir().unwrap(), free_port());
+        let home = tempfile::tempdir().unwrap();
+        let port = free_port();
         let url = format!("https://127.0.0.1:{port}");
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let (certificate, folder) = (made.cert.pem(), home.path().display());
+        let certificate = made.cert.pem();
+        let folder = home.path().display();
         let settings = format!(
             "[server]\nPROTOCOL=https\nCERT_FILE={folder}/tls.pem\nKEY_FILE={folder}/tls.pem\n\
              HTTP_ADDR=127.0.0.1\nHTTP_PORT={port}\nROOT_URL={url}/\nDISABLE_SSH=true\nOFFLINE_MODE=true\n[database]\nDB_TYPE=sqlite3\n\
              [webhook]\nALLOWED_HOST_LIST=loopback\n[security]\nINSTALL_LOCK=true\n[cron.update_checker]\nENABLED=false\n[picture]\nDISABLE_GRAVATAR=true\nENABLE_FEDERATED_AVATAR=false\n"
         );
-        let file = home.path().join("app.ini");
+        let file = home.path().join(SETTINGS_FILE);
         std::fs::write(&file, settings).unwrap();
         std::fs::write(home.path().join("tls.pem"), certificate.clone() + &made.signing_key.serialize_pem()).unwrap();
-        // Gitea refuses to run as root. SAFETY: geteuid has no preconditions.
-        let nobody = (unsafe { libc::geteuid() } == 0).then_some(65534);
-        [home.path(), &file].into_iter().for_each(|path| std::os::unix::fs::chown(path, nobody, nobody).unwrap());
-        let gitea = |arguments: &str| {
-            let mut command = Command::new("gitea");
-            command
-                .args(arguments.split(' '))
-                .arg("-w")
-                .arg(home.path())
-                .arg("-c")
-                .arg(&file)
-                .current_dir(home.path())
-                .env("HOME", home.path());
-            nobody.map(|id| command.uid(id).gid(id).env("USER", "nobody"));
-            command
-        };
-        let run = |arguments: &str| {
-            let output = gitea(arguments).output().expect("this test needs `gitea` on PATH");
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-            String::from_utf8(output.stdout).unwrap().trim().to_owned()
-        };
+        for path in [home.path(), &file] {
+            std::os::unix::fs::chown(path, unprivileged_id(), unprivileged_id()).unwrap();
+        }
+        let run = |arguments| output_of(gitea_command(home.path(), arguments));
         run("migrate");
         run(
             "admin user create --username dev --password dev-password --email dev@example.com --admin --must-change-password=false",
@@ -58,9 +68,9 @@ impl Gitea {
         let token = run(
             "admin user generate-access-token -u dev --scopes write:user,write:repository,write:issue,write:package --raw",
         );
-        let process = gitea("web").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let process = gitea_command(home.path(), "web").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let started = Self { url, token, certificate, process, _home: home };
-        eventually("Gitea listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        wait_for_listener("Gitea", port);
         started
     }
 
@@ -75,15 +85,10 @@ impl Gitea {
     }
 
     pub fn call(&self, method: Method, path: &str, body: Value) -> (u16, String) {
-        let authority = reqwest::Certificate::from_pem(self.certificate.as_bytes()).unwrap();
-        let request = reqwest::Client::builder()
-            .tls_certs_only([authority])
-            .no_proxy()
-            .build()
-            .unwrap()
-            .request(method, format!("{}/api/v1/{path}", self.url))
-            .bearer_auth(&self.token)
-            .json(&body);
+        let builder = trusting_only(client_builder(), self.certificate.as_bytes()).unwrap();
+        let client = builder.redirect(redirect::Policy::default()).build().unwrap();
+        let request =
+            client.request(method, format!("{}/api/v1/{path}", self.url)).bearer_auth(&self.token).json(&body);
         RUNTIME.block_on(async {
             let response = request.send().await.unwrap();
             (response.status().as_u16(), response.text().await.unwrap())

@@ -8,7 +8,23 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use super::RUNTIME;
+use super::runtime::RUNTIME;
+use super::waiting::eventually;
+
+/// For the tests' own requests, which all go to loopback.
+pub fn client_builder() -> reqwest::ClientBuilder {
+    // An API server names a write's field manager after the user agent, and these writes are not Flotilla's.
+    flotilla_system::http::client_builder().user_agent("test").no_proxy()
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+#[track_caller]
+pub fn wait_for_listener(server: &str, port: u16) {
+    eventually(&format!("{server} listens"), || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -23,8 +39,14 @@ impl Request {
         self.headers.get(name).map_or("", String::as_str)
     }
 
+    /// Renewals of the writer record do not count, since they go on while the fleet is at rest.
     pub fn is_write(&self) -> bool {
-        self.method != "GET"
+        self.method != "GET" && !self.is_upkeep()
+    }
+
+    /// Whether this writes the writer record.
+    pub fn is_upkeep(&self) -> bool {
+        self.method != "GET" && String::from_utf8_lossy(&self.body).contains("flotilla-record-writer-")
     }
 
     pub fn is_watch(&self) -> bool {
@@ -34,27 +56,43 @@ impl Request {
     pub async fn read(stream: impl AsyncRead + Unpin) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let first = line(&mut reader).await?;
-        let (method, path) = first.split(' ').next().zip(first.split(' ').nth(1))?;
+        let mut words = first.split(' ');
+        let method = words.next()?;
+        let path = words.next()?;
         let mut request = Self { method: method.into(), path: path.into(), headers: BTreeMap::new(), body: Vec::new() };
         while let Some((name, value)) = line(&mut reader).await?.split_once(": ") {
             request.headers.insert(name.to_lowercase(), value.into());
         }
         request.body.resize(request.header("content-length").parse().unwrap_or(0), 0);
         reader.read_exact(&mut request.body).await.ok()?;
-        let mut is_chunked = request.header("transfer-encoding") == "chunked";
-        while is_chunked {
-            let mut chunk = vec![0; usize::from_str_radix(&line(&mut reader).await?, 16).ok()?];
-            reader.read_exact(&mut chunk).await.ok()?;
-            is_chunked = line(&mut reader).await.is_some() && !chunk.is_empty();
-            request.body.extend(chunk);
+        if request.header("transfer-encoding") == "chunked" {
+            request.body = chunked_body(&mut reader).await?;
         }
         Some(request)
     }
 }
 
+async fn chunked_body(reader: &mut (impl AsyncBufReadExt + Unpin)) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let length = usize::from_str_radix(&line(reader).await?, 16).ok()?;
+        let mut chunk = vec![0; length];
+        reader.read_exact(&mut chunk).await.ok()?;
+        body.extend(chunk);
+        let has_line_end = line(reader).await.is_some();
+        if length == 0 || !has_line_end {
+            return Some(body);
+        }
+    }
+}
+
+/// The next line without its end, or `None` once the connection has ended.
 async fn line(reader: &mut (impl AsyncBufReadExt + Unpin)) -> Option<String> {
     let mut line = String::new();
-    (reader.read_line(&mut line).await.ok()? > 0).then(|| line.trim_end().into())
+    if reader.read_line(&mut line).await.ok()? == 0 {
+        return None;
+    }
+    Some(line.trim_end().into())
 }
 
 /// `headers` are whole lines.
@@ -64,6 +102,7 @@ pub async fn respond(stream: &mut (impl AsyncWrite + Unpin), code: u16, headers:
     let _ = stream.shutdown().await;
 }
 
+/// Listens on loopback until it is dropped.
 pub struct Server {
     pub port: u16,
     /// For a TLS server, the certificate to trust.
@@ -98,9 +137,11 @@ impl Server {
                 .with_no_client_auth()
                 .with_single_cert(vec![made.cert.der().clone()], key)
                 .unwrap();
-        let (acceptor, answer) = (tokio_rustls::TlsAcceptor::from(Arc::new(config)), Arc::new(answer));
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        let answer = Arc::new(answer);
         let mut server = Self::plain(move |stream| {
-            let (acceptor, answer) = (acceptor.clone(), answer.clone());
+            let acceptor = acceptor.clone();
+            let answer = answer.clone();
             async move {
                 let Ok(mut stream) = acceptor.accept(stream).await else { return };
                 let Some(request) = Request::read(&mut stream).await else { return };

@@ -6,7 +6,7 @@ pub const EVENLY: &str = "placement: {replicaScheduling: {replicaSchedulingType:
 pub const BY_ROOM: &str = "placement: {replicaScheduling: {weightPreference: {dynamicWeight: AvailableReplicas}}}";
 pub const ON_MEMBER1: &str = "placement: {clusterAffinity: {clusterNames: [member1]}}";
 
-/// The inside of a YAML flow mapping.
+/// Parses the inside of a YAML flow mapping, such as `a: 1, b: {c: 2}`. Every `spec`, `rest` and `changes` has this form.
 pub fn fields(text: &str) -> Value {
     serde_saphyr::from_str(&format!("{{{text}}}")).unwrap()
 }
@@ -20,7 +20,9 @@ pub fn with(mut object: Value, changes: &str) -> Value {
     fn merge(into: &mut Value, from: Value) {
         match from {
             Value::Object(map) if into.is_object() => {
-                map.into_iter().for_each(|(key, value)| merge(&mut into[key], value))
+                for (key, value) in map {
+                    merge(&mut into[key], value);
+                }
             }
             other => *into = other,
         }
@@ -98,7 +100,7 @@ pub fn widget_crd(group: &str, subresources: &str) -> Value {
 /// A policy that selects the kinds of `objects`.
 pub fn policy(name: &str, objects: &[Value], spec: &str) -> Value {
     let mut selectors: Vec<_> =
-        objects.iter().map(|o| json!({"apiVersion": o["apiVersion"], "kind": o["kind"]})).collect();
+        objects.iter().map(|object| json!({"apiVersion": object["apiVersion"], "kind": object["kind"]})).collect();
     selectors.dedup();
     object(
         "policy.karmada.io/v1alpha1",
@@ -136,8 +138,8 @@ pub fn is_namespaced(kind: &str) -> bool {
         "ConstraintTemplate",
         "RequiredLabel",
     ];
-    !cluster_scoped.contains(&kind)
-        && !["Cluster", "Validating", "Mutating", "ResourceInterpreter"].iter().any(|start| kind.starts_with(start))
+    let cluster_scoped_prefixes = ["Cluster", "Validating", "Mutating", "ResourceInterpreter"];
+    !cluster_scoped.contains(&kind) && !cluster_scoped_prefixes.iter().any(|prefix| kind.starts_with(prefix))
 }
 
 /// A fail-closed webhook for one namespace.
@@ -181,7 +183,8 @@ pub fn rollout_policy(name: &str, objects: &[Value], spec: &str) -> Value {
 
 /// Defines a namespaced kind with any fields, in one version.
 pub fn loose_crd(api_version: &str, kind: &str) -> Value {
-    let ((group, version), plural) = (api_version.split_once('/').unwrap(), kind.to_lowercase() + "s");
+    let (group, version) = api_version.split_once('/').unwrap();
+    let plural = kind.to_lowercase() + "s";
     let mut crd = with(
         widget_crd(group, ""),
         &format!("metadata: {{name: {plural}.{group}}}, spec: {{names: {{plural: {plural}, kind: {kind}}}}}"),

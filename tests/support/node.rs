@@ -1,14 +1,21 @@
-//! A cluster whose one node is a real kubelet with containerd. It needs root, and leaves the machine as it was,
+//! A cluster whose one node is a real kubelet with containerd. A test on it needs root. The machine stays as it was,
 //! because the test runs again in network, mount and PID namespaces of its own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use flotilla::sandbox::{MemberSpec, SERVICE_ADDRESS, Sandbox, locate};
+use flotilla::sandbox::{MemberSpec, SERVICE_ADDRESS, Sandbox};
+use flotilla_system::programs::locate;
+use serde_json::json;
 
-use super::repo::Daemon;
-use super::*;
+use super::clusters::Member;
+use super::manifests::fields;
+use super::process::Daemon;
+use super::repo::Repo;
+use super::runtime::RUNTIME;
+use super::waiting::eventually;
+use super::world::SandboxLock;
 
 /// Has busybox, and sleeps unless it is told otherwise.
 pub const SHELL_IMAGE: &str = "localhost/shell:1";
@@ -16,22 +23,23 @@ const NODE_ADDRESS: &str = "192.0.2.1";
 const INSIDE: &str = "FLOTILLA_TEST_HAS_NAMESPACES";
 
 pub struct Node {
-    /// Its kubeconfig has the context `real`, and then those of the API servers with no nodes.
+    /// The kubeconfig here has the context `real`, and then those of the API servers with no nodes.
     pub repo: Repo,
     pub member: Member,
     pub sandbox: Sandbox,
     daemons: Vec<Daemon>,
 }
 
+/// Runs the calling test again in new namespaces, and calls `test` there. `others` name more API servers to start.
 pub fn with_real_node(others: &[&str], test: impl FnOnce(&mut Node)) {
     if std::env::var_os(INSIDE).is_some() {
         return test(&mut Node::start(others));
     }
-    // There is no network inside.
-    ["kubelet", "kubectl", "helm", "kustomize", "sops", "etcd", "kube-apiserver"]
-        .iter()
-        .for_each(|name| drop(locate(name).unwrap()));
-    let _turn = world::Turn::alone();
+    // There is no network inside, so every download comes first.
+    for program in ["kubelet", "kubectl", "helm", "kustomize", "sops", "etcd", "kube-apiserver"] {
+        locate(program).unwrap();
+    }
+    let _lock = SandboxLock::exclusive();
     let mut again = Command::new("unshare");
     again
         .args("--net --mount --pid --uts --fork --mount-proc --kill-child".split(' '))
@@ -86,7 +94,8 @@ impl Node {
     /// An image with busybox, and with each of `programs` in /bin beside the libraries that it needs.
     pub fn import_image(&self, name: &str, entrypoint: &[&str], programs: &[&Path]) {
         let folder = tempfile::tempdir_in("/run").unwrap();
-        let (root, at) = (folder.path().join("root"), |file: &str| folder.path().join(file).display().to_string());
+        let root = folder.path().join("root");
+        let at = |file: &str| folder.path().join(file).display().to_string();
         let copy = |from: &Path, to: PathBuf| {
             fs::create_dir_all(to.parent().unwrap()).unwrap();
             fs::copy(from, to).unwrap();
@@ -96,12 +105,13 @@ impl Node {
         for program in programs {
             copy(program, root.join("bin").join(program.file_name().unwrap()));
             let libraries = self.repo.attempt("ldd", &[program.to_str().unwrap()], "").stdout;
-            libraries
-                .split_whitespace()
-                .filter(|word| word.starts_with('/'))
-                .for_each(|file| copy(file.as_ref(), root.join(&file[1..])));
+            for file in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+                copy(file.as_ref(), root.join(&file[1..]));
+            }
         }
         copy("/etc/ssl/certs/ca-certificates.crt".as_ref(), root.join("etc/ssl/certs/ca-certificates.crt"));
+        // The Containerfile's user. ssh does not start for a user id that has no name.
+        fs::write(root.join("etc/passwd"), "flotilla:x:65532:65532::/home/flotilla:/bin/sh\n").unwrap();
         self.repo.tool("tar", &["-C", &at("root"), "-cf", &at("layer.tar"), "."]);
         let digest = format!("sha256:{}", &self.repo.tool("sha256sum", &[&at("layer.tar")])[..64]);
         let start = if programs.is_empty() { "Cmd" } else { "Entrypoint" };
@@ -118,7 +128,7 @@ impl Node {
     }
 
     fn start_kubelet(&mut self) {
-        // It is open to anyone, but only this test is on its network.
+        // The kubelet is open to anyone, but only this test is on its network.
         let settings = fields(
             "apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, authorization: {mode: AlwaysAllow}, \
              authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, protectKernelDefaults: true, \
@@ -155,6 +165,7 @@ pub fn forward(from: &str, to: String) {
     });
 }
 
+/// Gives the new namespaces their addresses, and empty folders in place of the machine's.
 fn isolate(repo: &Repo) {
     assert_eq!(std::process::id(), 1, "{INSIDE} is not for people to set");
     let run = |line: String| repo.tool("sh", &["-c", &line]);
@@ -173,8 +184,9 @@ fn isolate(repo: &Repo) {
 impl Drop for Node {
     /// Containers' cgroups would outlast the namespaces.
     fn drop(&mut self) {
+        // The kubelet goes first, or it would start the containers again.
         self.daemons.pop();
-        let each = "runc --root /run/containerd/runc/k8s.io";
-        self.repo.attempt("sh", &["-c", &format!("{each} list -q | xargs -rn1 {each} delete --force")], "");
+        let runc = "runc --root /run/containerd/runc/k8s.io";
+        self.repo.attempt("sh", &["-c", &format!("{runc} list -q | xargs -rn1 {runc} delete --force")], "");
     }
 }

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use reqwest::Method;
+use serde_json::Value;
 
-use super::*;
+use super::http::{free_port, wait_for_listener};
+use super::process::unprivileged_id;
+use super::site::Site;
 
 pub struct OpenSearch {
     pub site: Site,
@@ -15,25 +18,22 @@ pub struct OpenSearch {
     process: Option<Child>,
 }
 
-/// It refuses to run as root.
-fn nobody() -> Option<u32> {
-    // SAFETY: geteuid has no preconditions.
-    (unsafe { libc::geteuid() } == 0).then_some(65534)
-}
-
 fn prefix() -> PathBuf {
     std::env::var_os("OPENSEARCH_PREFIX").expect("set OPENSEARCH_PREFIX to a conda environment with opensearch").into()
 }
 
 impl OpenSearch {
     pub fn start() -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let folder = tempfile::tempdir().unwrap();
+        let port = free_port();
         let succeeds = |program: &str, arguments: [&Path; 3]| {
             assert!(Command::new(program).args(arguments).status().unwrap().success())
         };
-        // It writes into its own folder.
+        // OpenSearch writes into its installation, so it runs from a copy.
         succeeds("cp", ["-rL".as_ref(), &prefix().join("libexec/opensearch"), &folder.path().join("home")]);
-        nobody().inspect(|id| succeeds("chown", ["-R".as_ref(), id.to_string().as_ref(), folder.path()]));
+        if let Some(id) = unprivileged_id() {
+            succeeds("chown", ["-R".as_ref(), id.to_string().as_ref(), folder.path()]);
+        }
         let mut search = Self { site: Site::new(&format!("http://127.0.0.1:{port}")), port, folder, process: None };
         search.resume();
         search
@@ -51,9 +51,11 @@ impl OpenSearch {
         command
             .env("OPENSEARCH_JAVA_HOME", prefix().join("lib/jvm"))
             .env("OPENSEARCH_JAVA_OPTS", "-Xms256m -Xmx256m -XX:TieredStopAtLevel=1");
-        nobody().map(|id| command.uid(id).gid(id));
+        if let Some(id) = unprivileged_id() {
+            command.uid(id).gid(id);
+        }
         self.process = Some(command.spawn().unwrap());
-        eventually("OpenSearch listens", || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        wait_for_listener("OpenSearch", self.port);
     }
 
     pub fn stop(&mut self) {

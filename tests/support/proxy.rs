@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::Member;
+use super::clusters::Member;
 use super::http::{Request, Server, respond};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,12 +30,20 @@ pub enum Fault {
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 
+/// What happens to the replies that are under way.
+#[derive(Clone, Copy, PartialEq)]
+enum Interruption {
+    /// Their connections close.
+    Cut,
+    /// Their connections stay open and carry nothing more, until a cut.
+    Silence,
+}
+
 struct Shared {
     upstream: Member,
     rule: Mutex<Rule>,
     requests: Mutex<Vec<Request>>,
-    /// Replies under way end when this is set to true, and go silent when it is set to false.
-    interruption: watch::Sender<bool>,
+    interruption: watch::Sender<Interruption>,
 }
 
 pub struct Proxy {
@@ -49,12 +57,13 @@ impl Proxy {
             upstream,
             rule: Mutex::new(Box::new(|_| None)),
             requests: Mutex::default(),
-            interruption: watch::Sender::new(true),
+            interruption: watch::Sender::new(Interruption::Cut),
         });
         let state = shared.clone();
         Self { shared, server: Server::plain(move |stream| serve(state.clone(), stream)) }
     }
 
+    /// Replaces the rule that chooses a fault for each new request.
     pub fn inject(&self, rule: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
         *self.shared.rule.lock().unwrap() = Box::new(rule);
     }
@@ -64,11 +73,11 @@ impl Proxy {
     }
 
     pub fn cut_connections(&self) {
-        self.shared.interruption.send_replace(true);
+        self.shared.interruption.send_replace(Interruption::Cut);
     }
 
     pub fn silence_connections(&self) {
-        self.shared.interruption.send_replace(false);
+        self.shared.interruption.send_replace(Interruption::Silence);
     }
 
     pub fn partition(&self) {
@@ -86,7 +95,7 @@ impl Proxy {
         requests
             .iter()
             .filter(|request| request.is_write())
-            .map(|r| format!("{} {}", r.method, r.path.split('?').next().unwrap()))
+            .map(|request| format!("{} {}", request.method, request.path.split('?').next().unwrap()))
             .collect()
     }
 }
@@ -98,13 +107,14 @@ async fn serve(shared: Arc<Shared>, mut stream: TcpStream) {
     let fault = shared.rule.lock().unwrap()(&request);
     let is_silenced = tokio::select! {
         _ = answer(&shared.upstream, request, fault, &mut stream) => false,
-        _ = interruption.changed() => !*interruption.borrow(),
+        _ = interruption.changed() => *interruption.borrow() == Interruption::Silence,
     };
     if is_silenced {
-        let _ = interruption.wait_for(|is_cut| *is_cut).await;
+        let _ = interruption.wait_for(|latest| *latest == Interruption::Cut).await;
     }
 }
 
+/// Returns `None` if a connection broke.
 async fn answer(upstream: &Member, request: Request, fault: Option<Fault>, stream: &mut TcpStream) -> Option<()> {
     let status = |code: u16| json!({"kind": "Status", "code": code, "message": format!("injected {code}")});
     match fault {
@@ -121,33 +131,47 @@ async fn answer(upstream: &Member, request: Request, fault: Option<Fault>, strea
         }
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::Drop) => {}
-        _ => {
-            let forward =
-                upstream.client.request(request.method.parse().unwrap(), format!("{}{}", upstream.url, request.path));
-            let forward = ["accept", "content-type"]
-                .into_iter()
-                .fold(forward, |forward, name| forward.header(name, request.header(name)));
-            let mut response = forward.bearer_auth(&upstream.token).body(request.body).send().await.ok()?;
-            (fault != Some(Fault::LoseReply)).then_some(())?;
-            let content_type =
-                response.headers().get("content-type").map_or("text/plain", |value| value.to_str().unwrap());
-            let head = format!(
-                "HTTP/1.1 {} Test\r\ncontent-type: {content_type}\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n",
-                response.status().as_u16()
-            );
-            stream.write_all(head.as_bytes()).await.ok()?;
-            if fault == Some(Fault::HangMidReply) {
-                stream.write_all(b"1\r\n{\r\n").await.ok()?;
-                std::future::pending::<()>().await;
-            }
+        Some(Fault::LoseReply) => {
+            send_upstream(upstream, request).await?;
+        }
+        Some(Fault::HangMidReply) => {
+            let response = send_upstream(upstream, request).await?;
+            write_head(stream, &response).await?;
+            write_chunk(stream, b"{").await?;
+            std::future::pending().await
+        }
+        None => {
+            let mut response = send_upstream(upstream, request).await?;
+            write_head(stream, &response).await?;
             while let Some(chunk) = response.chunk().await.ok()? {
-                stream
-                    .write_all(&[format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat())
-                    .await
-                    .ok()?;
+                write_chunk(stream, &chunk).await?;
             }
-            stream.write_all(b"0\r\n\r\n").await.ok()?;
+            write_chunk(stream, b"").await?;
         }
     }
     Some(())
+}
+
+async fn send_upstream(upstream: &Member, request: Request) -> Option<reqwest::Response> {
+    let url = format!("{}{}", upstream.url, request.path);
+    let mut forwarded = upstream.client.request(request.method.parse().unwrap(), url);
+    for name in ["accept", "content-type"] {
+        forwarded = forwarded.header(name, request.header(name));
+    }
+    forwarded.bearer_auth(&upstream.token).body(request.body).send().await.ok()
+}
+
+async fn write_head(stream: &mut TcpStream, response: &reqwest::Response) -> Option<()> {
+    let code = response.status().as_u16();
+    let content_type = response.headers().get("content-type").map_or("text/plain", |value| value.to_str().unwrap());
+    let head = format!(
+        "HTTP/1.1 {code} Test\r\ncontent-type: {content_type}\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n"
+    );
+    stream.write_all(head.as_bytes()).await.ok()
+}
+
+/// An empty chunk ends the body.
+async fn write_chunk(stream: &mut TcpStream, chunk: &[u8]) -> Option<()> {
+    let length = format!("{:x}\r\n", chunk.len());
+    stream.write_all(&[length.as_bytes(), chunk, b"\r\n"].concat()).await.ok()
 }

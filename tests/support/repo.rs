@@ -2,21 +2,24 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::eventually;
+use super::manifests::in_order;
+use super::process::{Daemon, Run};
 
 /// Each test has a home of its own, and would otherwise download these again.
 static PATH: LazyLock<OsString> = LazyLock::new(|| {
     let tools = ["helm", "kubectl", "kustomize", "sops"]
-        .map(|name| flotilla::sandbox::locate(name).unwrap().with_file_name(""));
+        .map(|name| flotilla_system::programs::locate(name).unwrap().with_file_name(""));
     std::env::join_paths(std::env::split_paths(&std::env::var_os("PATH").unwrap()).chain(tools)).unwrap()
 });
 
+/// A temporary folder that holds `remote.git`, `clone` and `home`. Programs run in `clone`.
 pub struct Repo {
     folder: tempfile::TempDir,
     /// What is passed as REPO.
@@ -24,36 +27,14 @@ pub struct Repo {
     pub environment: Vec<(String, String)>,
 }
 
-pub struct Run {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "{words:?} is not in:\n{}", self.stderr);
-        self
-    }
-
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {}{}", self.stdout, self.stderr))
-    }
-}
-
 impl Repo {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let repo =
             Self { address: folder.path().join("remote.git").display().to_string(), folder, environment: Vec::new() };
-        ["clone", "home"].iter().for_each(|name| fs::create_dir(repo.path(name)).unwrap());
+        for name in ["clone", "home"] {
+            fs::create_dir(repo.path(name)).unwrap();
+        }
         repo.git(&["init", "--bare", "--initial-branch=main", &repo.address]);
         repo.git(&["init", "--initial-branch=main"]);
         repo.git(&["remote", "add", "origin", &repo.address]);
@@ -68,6 +49,7 @@ impl Repo {
         self.environment.push((name.into(), value.as_ref().to_string_lossy().into()));
     }
 
+    /// Makes `certificate` the only authority that programs trust.
     pub fn trust(&mut self, certificate: &str) {
         fs::write(self.path("ca.crt"), certificate).unwrap();
         self.set_env("SSL_CERT_FILE", self.path("ca.crt"));
@@ -126,7 +108,7 @@ impl Repo {
             }
             metadata.retain(|_, field| *field != serde_json::json!({}));
         }
-        super::in_order(objects)
+        in_order(objects)
     }
 
     pub fn remote_git(&self, arguments: &[&str]) -> String {
@@ -159,6 +141,7 @@ impl Repo {
         self.attempt(env!("CARGO_BIN_EXE_flotilla"), arguments, "")
     }
 
+    /// Runs a program to its end with `input` on its standard input. The caller checks the exit code.
     pub fn attempt(&self, program: &str, arguments: &[&str], input: &str) -> Run {
         let mut command = self.command(program);
         let mut child = command
@@ -168,7 +151,7 @@ impl Repo {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes()).unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Run { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
@@ -178,35 +161,30 @@ impl Repo {
         self.flotilla(&[&["sync", &self.address], flags].concat())
     }
 
+    /// Starts Flotilla in the background.
     pub fn spawn(&self, arguments: &[&str]) -> Daemon {
         self.start(env!("CARGO_BIN_EXE_flotilla"), arguments, "daemon.log")
     }
 
     /// Programs that run side by side each need a `log` of their own.
     pub fn start(&self, program: &str, arguments: &[&str], log: &str) -> Daemon {
-        let path = self.path(log);
-        let log = fs::File::options().create(true).append(true).open(&path).unwrap();
-        let start = log.metadata().unwrap().len() as usize;
-        let child = self.command(program).args(arguments).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        Daemon { child, path, start }
+        Daemon::start(self.command(program).args(arguments), self.path(log))
     }
 
     pub fn run(&self, flags: &[&str]) -> Daemon {
         self.spawn(&[&["run", &self.address, "--interval=1s"], flags].concat())
     }
 
-    /// Null until one is published.
+    /// The published status, or null until there is one.
     pub fn status(&self) -> Value {
         serde_json::from_str(&self.flotilla(&["status", &self.address, "-o", "json"]).stdout).unwrap_or_default()
     }
 
+    /// The published binding of the template with this name, or null.
     pub fn binding(&self, name: &str) -> Value {
         let status = self.status();
-        status["bindings"]
-            .as_array()
-            .and_then(|all| all.iter().find(|binding| binding["spec"]["resource"]["name"] == name))
-            .cloned()
-            .unwrap_or_default()
+        let mut bindings = status["bindings"].as_array().into_iter().flatten();
+        bindings.find(|binding| binding["spec"]["resource"]["name"] == name).cloned().unwrap_or_default()
     }
 
     pub fn status_tip(&self) -> String {
@@ -222,58 +200,5 @@ impl Repo {
 
     pub fn lose_status_branch(&self) {
         self.remote_git(&["update-ref", "-d", "refs/heads/flotilla/status"]);
-    }
-}
-
-/// Dropping it is `kill -9`.
-pub struct Daemon {
-    child: Child,
-    path: PathBuf,
-    start: usize,
-}
-
-impl Daemon {
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.path).unwrap()[self.start..]).into()
-    }
-
-    #[track_caller]
-    pub fn waits_to_say(&self, words: &str) {
-        eventually(&format!("the log says {words:?}"), || self.log().contains(words));
-    }
-
-    pub fn site(&self) -> super::Site {
-        const LEAD: &str = "dashboard is at ";
-        self.waits_to_say(LEAD);
-        super::Site::new(self.log().split(LEAD).nth(1).unwrap().split_whitespace().next().unwrap())
-    }
-
-    pub fn signal(&self, signal: i32) {
-        // SAFETY: the child is ours and not reaped yet.
-        unsafe { libc::kill(self.child.id() as i32, signal) };
-    }
-
-    pub fn stop(self, signal: i32) -> Option<i32> {
-        self.signal(signal);
-        self.ends()
-    }
-
-    pub fn ends(mut self) -> Option<i32> {
-        eventually("it stops", || self.child.try_wait().unwrap().is_some());
-        self.child.wait().unwrap().code()
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!(
-                "--- {}:\n{}",
-                self.path.display(),
-                String::from_utf8_lossy(&fs::read(&self.path).unwrap_or_default())
-            );
-        }
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

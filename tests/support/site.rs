@@ -1,8 +1,11 @@
 //! A client for a running Flotilla's HTTP API.
 
 use reqwest::Method;
+use serde_json::Value;
 
-use super::*;
+use super::http::client_builder;
+use super::runtime::RUNTIME;
+use super::waiting::eventually;
 
 #[derive(Clone)]
 pub struct Site {
@@ -20,12 +23,19 @@ pub struct Reply {
 
 impl Site {
     pub fn new(url: &str) -> Self {
-        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+        let client = client_builder().build().unwrap();
         Self { url: url.trim_end_matches('/').into(), headers: Vec::new(), client }
     }
 
     pub fn with(&self, name: &'static str, value: &str) -> Self {
-        Self { headers: [&self.headers[..], &[(name, value.into())]].concat(), ..self.clone() }
+        let mut site = self.clone();
+        site.headers.retain(|(other, _)| *other != name);
+        site.headers.push((name, value.into()));
+        site
+    }
+
+    pub fn anonymous(&self) -> Self {
+        Self { headers: Vec::new(), ..self.clone() }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
@@ -34,18 +44,23 @@ impl Site {
 
     /// An event stream's text is its first event.
     pub fn send(&self, method: Method, path: &str, body: &str) -> Reply {
-        let request = self
+        let mut request = self
             .client
             .request(method, format!("{}{path}", self.url))
             .header("content-type", "application/json")
             .body(body.to_owned());
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        for (name, value) in &self.headers {
+            request = request.header(*name, value);
+        }
         RUNTIME.block_on(async {
             let mut response = request.send().await.unwrap();
-            let (code, headers) = (response.status().as_u16(), response.headers().clone());
-            let text = match headers.get("content-type").is_some_and(|kind| kind == "text/event-stream") {
-                true => String::from_utf8(response.chunk().await.unwrap().unwrap().into()).unwrap(),
-                false => response.text().await.unwrap(),
+            let code = response.status().as_u16();
+            let headers = response.headers().clone();
+            let is_event_stream = headers.get("content-type").is_some_and(|kind| kind == "text/event-stream");
+            let text = if is_event_stream {
+                String::from_utf8(response.chunk().await.unwrap().unwrap().into()).unwrap()
+            } else {
+                response.text().await.unwrap()
             };
             Reply { code, headers, text }
         })
@@ -66,10 +81,12 @@ impl Site {
         self.send(Method::POST, &format!("/api/v1/{route}"), &body.to_string()).code
     }
 
+    /// Waits until `commit` is active and the fleet is in `state`.
     #[track_caller]
     pub fn reaches(&self, commit: &str, state: &str) {
         eventually(&format!("the fleet is {state}"), || {
-            Some(self.get("fleet")).is_some_and(|fleet| fleet["revision"] == commit && fleet["state"] == state)
+            let fleet = self.get("fleet");
+            fleet["revision"] == commit && fleet["state"] == state
         });
     }
 

@@ -39,7 +39,8 @@ fn medians(daemon: &Daemon, prefix: &str, requests: &[String]) -> Result<String>
 pub fn pages(fleet: &mut Fleet) -> Result<Vec<Row>> {
     fleet.push_change()?;
     fleet.wait_for_status()?;
-    let (first, last_app) = (time_request(&fleet.daemon, "apps")?, fleet.workload.apps - 1);
+    let first = time_request(&fleet.daemon, "apps")?;
+    let last_app = fleet.workload.apps - 1;
     let listed: Value = serde_json::from_str(&fleet.daemon.get("/api/v1/apps?limit=1")?)?;
     let app = listed["items"][0]["id"].as_str().context("no app is listed")?;
     let mut routes = ["fleet", "apps", "bindings", "clusters", "problems", "history"].map(String::from).to_vec();
@@ -50,13 +51,15 @@ pub fn pages(fleet: &mut Fleet) -> Result<Vec<Row>> {
 }
 
 pub fn search(fleet: &mut Fleet) -> Result<Vec<Row>> {
-    let (objects, peak_before) = (6 * fleet.workload.apps, fleet.daemon.peak_memory()?);
+    let objects = 6 * fleet.workload.apps;
+    let peak_before = fleet.daemon.peak_memory()?;
     let landed = fleet.repository.land(&File { path: "search.yaml".into(), text: REGISTRY.into() })?;
     fleet.daemon.until("search finds every object", Duration::from_millis(200), |daemon| {
         let found: Value = serde_json::from_str(&daemon.get("/api/v1/search?limit=1&q=ns:team-*")?)?;
         Ok(found["total"].as_u64() >= Some(objects as u64))
     })?;
-    let (filled, name) = (landed.elapsed(), app_name(fleet.workload.apps - 1));
+    let filled = landed.elapsed();
+    let name = app_name(fleet.workload.apps - 1);
     let queries = [format!("name:{name}"), "kind:Deployment image:example".into(), name, "nowhere".into()];
     let figures = format!(
         "The cache fills in {}, taking the peak from {} to {}; {}",

@@ -5,23 +5,25 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::arrivals::Arrivals;
 use crate::fleet::{FirstSync, Fleets, Size, finished_manifests};
 use crate::members::{Apply, Members};
 use crate::process::Process;
 use crate::repository::Repository;
-use crate::sightings::Sightings;
 use crate::table::{Row, count, median, percent, spread, time};
 use crate::workload::Workload;
-use crate::{rivals, settings, usage};
+use crate::{baselines, settings, usage};
 
 pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
-    let (workload, kubectl) = (Size::Small.workload(), rivals::pinned("kubectl")?);
+    let workload = Size::Small.workload();
+    let kubectl = baselines::pinned("kubectl")?;
     let repository = Repository::new("floor", workload.files())?;
     let manifests = finished_manifests(&repository)?;
     let (_, version) = usage::of_one_run(&repository, &kubectl, &["version", "--client"])?;
     let version = version.split_whitespace().nth(2).unwrap_or_default();
     let rounds = settings::get().first_sync_rounds;
-    let (mut floors, mut syncs) = (Vec::new(), Vec::new());
+    let mut floors = Vec::new();
+    let mut syncs = Vec::new();
     let kubectl = fleets.without(|| by_kubectl(&workload, &manifests, &repository, &kubectl))?;
     for round in 1..=rounds {
         let (floor, floors_cpu) = fleets.without(|| by_the_floor(&workload, &manifests))?;
@@ -38,10 +40,13 @@ pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
         syncs.push(sync);
     }
     let middle = |figure: fn(&FirstSync) -> Duration| median(syncs.iter().map(figure));
-    let (wall, cpu, servers) = (middle(|sync| sync.wall), middle(|sync| sync.cpu), middle(|sync| sync.servers_cpu));
-    let (title, own) = (format!("First sync, N = {}", count(workload.apps)), syncs.iter().map(|sync| sync.wall));
-    let (own, etcd, share) =
-        (spread(&Vec::from_iter(own)), middle(|sync| sync.etcd_cpu), cpu.div_duration_f64(servers));
+    let wall = middle(|sync| sync.wall);
+    let cpu = middle(|sync| sync.cpu);
+    let servers = middle(|sync| sync.servers_cpu);
+    let title = format!("First sync, N = {}", count(workload.apps));
+    let own = spread(&Vec::from_iter(syncs.iter().map(|sync| sync.wall)));
+    let etcd = middle(|sync| sync.etcd_cpu);
+    let share = cpu.div_duration_f64(servers);
     Ok(vec![
         Row::new(title.clone(), format!("Flotilla {own}; the floor {}", spread(&floors))).at_most(
             wall.div_duration_f64(median(floors)),
@@ -66,9 +71,11 @@ pub fn measure(fleets: &mut Fleets) -> Result<Vec<Row>> {
 fn by_the_floor(workload: &Workload, manifests: &[Vec<Value>]) -> Result<(Duration, Duration)> {
     let applies = manifests.iter().map(|own| own.iter().map(Apply::of).collect()).collect();
     let members = Members::start(&workload.namespaces())?;
-    let (sightings, cpu, start) = (Sightings::of_both_kinds(&members.all)?, members.cpu()?, Instant::now());
+    let arrivals = Arrivals::of_both_kinds(&members.all)?;
+    let cpu = members.cpu()?;
+    let start = Instant::now();
     members.apply(applies)?;
-    Ok((sightings.creations(workload.apps, || Ok(()))? - start, members.cpu()? - cpu))
+    Ok((arrivals.creations(workload.apps, || Ok(()))? - start, members.cpu()? - cpu))
 }
 
 fn by_kubectl(
@@ -77,17 +84,25 @@ fn by_kubectl(
     repository: &Repository,
     kubectl: &std::path::Path,
 ) -> Result<Duration> {
-    let (members, mut commands) = (Members::start(&workload.namespaces())?, Vec::new());
+    let members = Members::start(&workload.namespaces())?;
+    let mut commands = Vec::new();
     for (member, own) in members.all.iter().zip(manifests) {
-        let (file, mut command) = (repository.path(&format!("{}.json", member.name)), repository.command(kubectl));
+        let file = repository.path(&format!("{}.json", member.name));
+        let mut command = repository.command(kubectl);
         std::fs::write(&file, own.iter().map(|object| format!("{object}\n")).collect::<String>())?;
         command.args(["apply", "--server-side", "--context", &member.name]).env("KUBECONFIG", members.kubeconfig());
         command.arg("--filename").arg(&file);
         commands.push((command, file));
     }
-    let (sightings, start) = (Sightings::of_both_kinds(&members.all)?, Instant::now());
+    let arrivals = Arrivals::of_both_kinds(&members.all)?;
+    let start = Instant::now();
     let running = commands.iter_mut().map(|(command, file)| Process::start(command, file));
     let mut running = running.collect::<Result<Vec<_>>>()?;
-    let check = || running.iter_mut().try_for_each(|process| process.has_ended().map(drop));
-    Ok(sightings.creations(workload.apps, check)? - start)
+    let check = || {
+        for process in &mut running {
+            process.has_ended()?;
+        }
+        Ok(())
+    };
+    Ok(arrivals.creations(workload.apps, check)? - start)
 }

@@ -10,7 +10,9 @@ use crate::table::Row;
 use crate::workload::{app_name, clusters_file, first_image, namespace_of, templates};
 
 pub fn measure() -> Result<Vec<Row>> {
-    let (releases, clusters, helm) = (scaled(100), scaled(20), flotilla::sandbox::locate("helm")?);
+    let releases = scaled(100);
+    let clusters = scaled(20);
+    let helm = flotilla_system::programs::locate("helm")?;
     let files = (0..releases).map(|app| release(app, &first_image())).chain(chart()).chain([clusters_file(clusters)]);
     let repository = Repository::new("helm", files)?;
     let mut simulation = Simulation::start(repository, StandIns::start(clusters)?, releases, Some(helm))?;
@@ -28,7 +30,8 @@ fn chart() -> [File; 2] {
 }
 
 fn release(app: usize, image: &str) -> File {
-    let (name, namespace) = (app_name(app), namespace_of(app));
+    let name = app_name(app);
+    let namespace = namespace_of(app);
     let text = format!(
         "apiVersion: flotilla.dev/v1alpha1
 kind: HelmRelease

@@ -5,33 +5,42 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::other_people::{NAMESPACE, node, pod, pod_name};
 use crate::repository::Repository;
 use crate::settings::{scaled, scaled_seconds};
 use crate::simulation::Simulation;
 use crate::stand_in::StandIns;
 use crate::table::{Row, count, percent, time};
-use crate::waiting::{GLANCE, at_intervals};
+use crate::unmanaged::{NAMESPACE, node, pod, pod_name};
+use crate::waiting::{POLL_INTERVAL, at_intervals};
 use crate::workload::Workload;
 
-const REPLACEMENTS_A_SECOND: u32 = 50;
+const REPLACEMENTS_PER_SECOND: u32 = 50;
 
 pub fn measure() -> Result<Vec<Row>> {
-    let (nodes, pods, workload) = (scaled(5000), scaled(150_000), Workload::on_three_members(scaled(100)));
-    let (repository, stand_ins) = (Repository::new("huge-member", workload.files())?, StandIns::start(3)?);
+    let nodes = scaled(5000);
+    let pods = scaled(150_000);
+    let workload = Workload::on_three_members(scaled(100));
+    let repository = Repository::new("huge-member", workload.files())?;
+    let stand_ins = StandIns::start(3)?;
     let huge = stand_ins.members[0].clone();
-    (0..nodes).for_each(|index| drop(huge.put("nodes", node(index))));
-    (0..pods).for_each(|serial| drop(huge.put("pods", pod(serial, nodes))));
+    for index in 0..nodes {
+        huge.put("nodes", node(index));
+    }
+    for serial in 0..pods {
+        huge.put("pods", pod(serial, nodes));
+    }
     let mut simulation = Simulation::start(repository, stand_ins, workload.apps, None)?;
     let first_sync = simulation.first_sync()?;
-    simulation.daemon.until("its capacity is known", GLANCE, |daemon| {
+    simulation.daemon.until("its capacity is known", POLL_INTERVAL, |daemon| {
         Ok(daemon.get("/metrics")?.contains("flotilla_cluster_cpu_cores{cluster=\"member1\""))
     })?;
     let observed = format!("synced with its capacity known after {}", time(simulation.daemon.started.elapsed()));
     let changes = simulation.changes(|app, image| workload.app_file(app, image))?;
-    let (length, mut tips, mut oldest) = (scaled_seconds(45), BTreeSet::new(), 0);
+    let length = scaled_seconds(45);
+    let mut tips = BTreeSet::new();
+    let mut oldest = 0;
     let load = simulation.daemon.load_during(|| {
-        at_intervals(Duration::from_secs(1) / REPLACEMENTS_A_SECOND, length, || {
+        at_intervals(Duration::from_secs(1) / REPLACEMENTS_PER_SECOND, length, || {
             tips.insert(simulation.repository.status_tip());
             huge.put("pods", pod(oldest + pods, nodes));
             huge.delete("pods", NAMESPACE, &pod_name(oldest));
@@ -39,7 +48,9 @@ pub fn measure() -> Result<Vec<Row>> {
             Ok(())
         })
     })?;
-    let (load, commits, seconds) = (percent(load), tips.len() - 1, length.as_secs());
+    let load = percent(load);
+    let commits = tips.len() - 1;
+    let seconds = length.as_secs();
     let churn =
         format!("{load} of a core and {commits} commits while {} pods are replaced in {seconds} s", count(oldest));
     let figures = [first_sync, observed, changes, churn, simulation.peak_memory()?];

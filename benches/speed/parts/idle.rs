@@ -7,12 +7,12 @@ use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::RUNTIME;
 use crate::fleet::Fleet;
 use crate::members::{Apply, Member, Members, answer, namespace, path_of};
-use crate::other_people::{NAMESPACE, node, pod};
+use crate::runtime::RUNTIME;
 use crate::settings::scaled_seconds;
 use crate::table::{Row, count, percent};
+use crate::unmanaged::{NAMESPACE, node, pod};
 use crate::waiting::{at_intervals, pause};
 
 const NODES: usize = 10;
@@ -23,8 +23,10 @@ pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
     // The new capacity is rightly published, and that is not to be counted.
     pause(scaled_seconds(10).max(Duration::from_secs(5)))?;
     fleet.wait_for_status()?;
-    let (before, length) = (fleet.members.writes()?, scaled_seconds(600));
-    let (mut tips, mut replaced) = (BTreeSet::from([fleet.repository.status_tip()]), 0);
+    let before = fleet.members.writes()?;
+    let length = scaled_seconds(600);
+    let mut tips = BTreeSet::from([fleet.repository.status_tip()]);
+    let mut replaced = 0;
     let load = fleet.daemon.load_during(|| {
         at_intervals(Duration::from_secs(1), length, || {
             tips.insert(fleet.repository.status_tip());
@@ -35,7 +37,8 @@ pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
         })
     })?;
     tips.insert(fleet.repository.status_tip());
-    let (writes, commits) = (fleet.members.writes()?.since(&before), tips.len() - 1);
+    let writes = fleet.members.writes()?.since(&before);
+    let commits = tips.len() - 1;
     let row = Row::new(
         format!("{} idle seconds, N = {}", length.as_secs(), count(fleet.workload.apps)),
         format!("{writes}; {commits} commits; {} pods replaced on each member", count(replaced)),

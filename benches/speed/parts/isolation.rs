@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::arrivals::Arrivals;
 use crate::fleet::Fleet;
 use crate::process::signal;
 use crate::settings::scaled;
-use crate::sightings::Sightings;
 use crate::table::{Row, count, median, spread, times};
 use crate::waiting::pause;
 
@@ -28,11 +28,16 @@ impl Drop for Hang {
 }
 
 pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
-    let (sightings, third) = (Sightings::of_deployments(&fleet.members.all[..2])?, fleet.members.all[2].process);
+    let arrivals = Arrivals::of_deployments(&fleet.members.all[..2])?;
+    let third = fleet.members.all[2].process;
     let title = format!("One change to two members, N = {}", count(fleet.workload.apps));
     let mut deliveries = || -> Result<Vec<_>> {
-        let gap = || pause(Duration::from_millis(fastrand::u64(200..400)));
-        (0..scaled(30)).map(|_| gap().and_then(|()| fleet.time_change(&sightings))).collect()
+        let mut samples = Vec::new();
+        for _ in 0..scaled(30) {
+            pause(Duration::from_millis(fastrand::u64(200..400)))?;
+            samples.push(fleet.time_change(&arrivals)?);
+        }
+        Ok(samples)
     };
     let healthy = deliveries()?;
     let _hang = Hang::begin(third);

@@ -6,6 +6,7 @@ mod helm;
 mod huge_member;
 mod idle;
 mod isolation;
+mod long_run;
 mod many_members;
 mod memory;
 mod one_change;
@@ -45,4 +46,5 @@ pub const PARTS: &[Part] = &[
     ("helm", |fleets| fleets.without(helm::measure)),
     ("huge-member", |fleets| fleets.without(huge_member::measure)),
     ("many-members", |fleets| fleets.without(many_members::measure)),
+    ("long-run", |fleets| fleets.without(long_run::measure)),
 ];

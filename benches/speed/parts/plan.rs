@@ -18,14 +18,16 @@ pub fn everywhere() -> Result<Vec<Row>> {
 
 fn measure(placement: Placement, how_many: &str) -> Result<Vec<Row>> {
     let workload = Workload { placement, ..Workload::everywhere(scaled(5000), scaled(100)) };
-    let (repository, image) = (Repository::new(&format!("plan-on-{how_many}"), workload.files())?, new_image());
+    let repository = Repository::new(&format!("plan-on-{how_many}"), workload.files())?;
+    let image = new_image();
     repository.git(&["switch", "--create", "change"])?;
     repository.write(&workload.app_file(workload.any_app(), &image))?;
     repository.commit("Change one image")?;
     let (validate, _) = usage::of_command(&repository, &settings::get().binary, &["validate"])?;
     let (plan, printed) = usage::of_command(&repository, &settings::get().binary, &["plan", "--base", "main"])?;
     ensure!(printed.contains(&image), "the plan does not show the change");
-    let (templates, clusters) = (count(2 * workload.apps), workload.clusters);
+    let templates = count(2 * workload.apps);
+    let clusters = workload.clusters;
     let row = Row::new(
         format!("`plan` of a one-file change, {templates} templates, each on {how_many} of {clusters} clusters"),
         format!("`plan` {plan}; `validate` {validate}"),

@@ -8,22 +8,24 @@ use crate::fleet::Size;
 use crate::repository::{File, Repository};
 use crate::table::{Row, count, time, times};
 use crate::workload::{WEIGHTS, Workload, cluster_name, first_image};
-use crate::{rivals, settings, usage};
+use crate::{baselines, settings, usage};
 
 pub fn measure() -> Result<Vec<Row>> {
-    let (workload, kustomize) = (Size::Small.workload(), rivals::pinned("kustomize")?);
+    let workload = Size::Small.workload();
+    let kustomize = baselines::pinned("kustomize")?;
     let repository = Repository::new("render", workload.files())?;
     let (own, rendered) = usage::of_command(&repository, &settings::get().binary, &["render"])?;
-    let (overlays, mut built, mut theirs) =
-        (Repository::new("overlays", overlays(&workload))?, String::new(), Duration::ZERO);
+    let overlays = Repository::new("overlays", overlays(&workload))?;
+    let mut built = String::new();
+    let mut theirs = Duration::ZERO;
     for member in (0..3).map(cluster_name) {
         let (usage, printed) = usage::of_one_run(&overlays, &kustomize, &["build", &member])?;
         theirs += usage.wall;
         built += &printed;
     }
-    for line in
-        WEIGHTS.map(|replicas| format!("\n  replicas: {replicas}\n")).iter().chain([&"\nkind: ConfigMap\n".into()])
-    {
+    let mut expected_lines = WEIGHTS.map(|replicas| format!("\n  replicas: {replicas}\n")).to_vec();
+    expected_lines.push("\nkind: ConfigMap\n".into());
+    for line in expected_lines {
         let counts = [&rendered, &built].map(|output| output.matches(line.as_str()).count());
         ensure!(counts[0] == counts[1] && counts[0] >= workload.apps, "the outputs differ in `{}`", line.trim());
     }

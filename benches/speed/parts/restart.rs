@@ -10,13 +10,15 @@ use crate::waiting::pause;
 
 pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
     fleet.wait_for_status()?;
-    let (before, tip) = (fleet.members.writes()?, fleet.repository.status_tip());
+    let before = fleet.members.writes()?;
+    let tip = fleet.repository.status_tip();
     fleet.daemon.stop()?;
     fleet.daemon = Daemon::start(&fleet.repository, &fleet.members.kubeconfig(), None)?;
     let ready = fleet.daemon.wait_until_ready()?;
     // A write that comes late counts too.
     pause(scaled_seconds(10))?;
-    let (writes, share) = (fleet.members.writes()?.since(&before), ready.div_duration_f64(fleet.first_sync.wall));
+    let writes = fleet.members.writes()?.since(&before);
+    let share = ready.div_duration_f64(fleet.first_sync.wall);
     let figures = format!(
         "Ready in {}; the first sync {}; {writes}; status {}; peak {}",
         time(ready),

@@ -8,8 +8,8 @@ use crate::table::{Row, count, times};
 use crate::usage::{self, Usage};
 use crate::workload::Workload;
 
-fn sharing_policies(apps: usize, apps_a_policy: usize) -> Workload {
-    Workload { apps_a_policy, ..Workload::on_three_members(apps) }
+fn sharing_policies(apps: usize, apps_per_policy: usize) -> Workload {
+    Workload { apps_per_policy, ..Workload::on_three_members(apps) }
 }
 
 pub fn templates() -> Result<Vec<Row>> {
@@ -17,7 +17,7 @@ pub fn templates() -> Result<Vec<Row>> {
 }
 
 pub fn policies() -> Result<Vec<Row>> {
-    compare("policies", [20, 2].map(|apps_a_policy| sharing_policies(scaled(4000), apps_a_policy)))
+    compare("policies", [20, 2].map(|apps_per_policy| sharing_policies(scaled(4000), apps_per_policy)))
 }
 
 /// Both at once, which shows a cost that follows their product.
@@ -30,15 +30,19 @@ pub fn clusters() -> Result<Vec<Row>> {
 }
 
 fn validate(what: &str, workload: &Workload) -> Result<(Usage, String)> {
-    let (templates, policies, clusters) = (2 * workload.apps, workload.policies(), workload.clusters);
+    let templates = 2 * workload.apps;
+    let policies = workload.policies();
+    let clusters = workload.clusters;
     let repository = Repository::new(&format!("{what}-{templates}-{policies}-{clusters}"), workload.files())?;
     let (usage, _) = usage::of_command(&repository, &settings::get().binary, &["validate"])?;
     Ok((usage, format!("{} templates, {} policies, {clusters} clusters: {usage}", count(templates), count(policies))))
 }
 
 fn compare(what: &str, [few, many]: [Workload; 2]) -> Result<Vec<Row>> {
-    let ((few, few_figures), (many, many_figures)) = (validate(what, &few)?, validate(what, &many)?);
-    let (time, memory) = (many.wall.div_duration_f64(few.wall), many.peak as f64 / few.peak as f64);
+    let (few, few_figures) = validate(what, &few)?;
+    let (many, many_figures) = validate(what, &many)?;
+    let time = many.wall.div_duration_f64(few.wall);
+    let memory = many.peak as f64 / few.peak as f64;
     let row = Row::new(format!("Ten times the {what}"), format!("{few_figures}; {many_figures}")).giving(format!(
         "{} the time, {} the memory",
         times(time),

@@ -9,7 +9,7 @@ use crate::fleet::Fleet;
 use crate::repository::{Repository, STATUS_BRANCH};
 use crate::settings::{self, scaled};
 use crate::table::{Row, count, median, percent, size, time};
-use crate::waiting::{GLANCE, pause};
+use crate::waiting::{POLL_INTERVAL, pause};
 
 /// Git objects, uncompressed.
 #[derive(Clone, Copy, Default)]
@@ -29,8 +29,10 @@ impl Cost {
         self.add(remote, tree.id())?;
         for entry in tree {
             let before = earlier.and_then(|earlier| earlier.get_name_bytes(entry.name_bytes())).map(|entry| entry.id());
+            if before == Some(entry.id()) {
+                continue;
+            }
             match entry.kind() {
-                _ if before == Some(entry.id()) => {}
                 Some(ObjectType::Tree) => {
                     let before = before.and_then(|id| remote.find_tree(id).ok());
                     self.add_tree(remote, &remote.find_tree(entry.id())?, before.as_ref())?;
@@ -41,23 +43,25 @@ impl Cost {
         Ok(())
     }
 
-    /// It goes by tips and not by parents, so it holds when history is cut.
+    /// Compares with the `earlier` tip and not with the parent, which a commit lacks once history is cut.
     fn of_commit(remote: &git2::Repository, commit: Oid, earlier: Option<Oid>) -> Result<Self> {
-        let (tree_of, mut cost) = (|commit| remote.find_commit(commit)?.tree(), Self::default());
+        let tree_of = |commit| remote.find_commit(commit)?.tree();
+        let mut cost = Self::default();
         cost.add(remote, commit)?;
         cost.add_tree(remote, &tree_of(commit)?, earlier.map(tree_of).transpose()?.as_ref())?;
         Ok(cost)
     }
 }
 
-struct Ledger {
+/// The cost of each status commit that has been seen.
+struct StatusCommits {
     tip: Oid,
     costs: Vec<Cost>,
 }
 
-impl Ledger {
+impl StatusCommits {
     /// Commits are seconds apart, so looking ten times a second misses none.
-    fn look(&mut self, repository: &Repository) -> Result<()> {
+    fn poll(&mut self, repository: &Repository) -> Result<()> {
         if let Some(tip) = repository.status_tip().filter(|tip| *tip != self.tip) {
             self.costs.push(Cost::of_commit(&repository.remote, tip, Some(self.tip))?);
             self.tip = tip;
@@ -66,9 +70,10 @@ impl Ledger {
     }
 
     fn follow_until_synced(&mut self, fleet: &mut Fleet) -> Result<()> {
-        fleet.daemon.until("the status branch says synced", GLANCE, |_| {
+        fleet.daemon.until("the status branch says synced", POLL_INTERVAL, |_| {
             let is_synced = fleet.repository.is_published_as_synced()?;
-            self.look(&fleet.repository).map(|()| is_synced)
+            self.poll(&fleet.repository)?;
+            Ok(is_synced)
         })
     }
 }
@@ -76,23 +81,27 @@ impl Ledger {
 /// A status commit for each change would take over half an hour, so only the first changes wait for theirs.
 pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
     fleet.wait_for_status()?;
-    let (changes, tip) = (scaled(1000), fleet.repository.status_tip().context("no status branch")?);
-    let (awaited, whole) =
-        (settings::get().awaited_changes.min(changes), Cost::of_commit(&fleet.repository.remote, tip, None)?);
-    let (mut ledger, cpu_before) = (Ledger { tip, costs: Vec::new() }, fleet.daemon.cpu()?);
+    let changes = scaled(1000);
+    let tip = fleet.repository.status_tip().context("no status branch")?;
+    let awaited = settings::get().awaited_changes.min(changes);
+    let whole = Cost::of_commit(&fleet.repository.remote, tip, None)?;
+    let mut commits = StatusCommits { tip, costs: Vec::new() };
+    let cpu_before = fleet.daemon.cpu()?;
     for _ in 0..awaited {
         fleet.push_change()?;
-        ledger.follow_until_synced(fleet)?;
+        commits.follow_until_synced(fleet)?;
     }
-    let (singles, cpu) = (ledger.costs.clone(), (fleet.daemon.cpu()? - cpu_before) / awaited as u32);
+    let singles = commits.costs.clone();
+    let cpu = (fleet.daemon.cpu()? - cpu_before) / awaited as u32;
     for _ in awaited..changes {
         fleet.push_change()?;
         pause(Duration::from_millis(100))?;
-        ledger.look(&fleet.repository)?;
+        commits.poll(&fleet.repository)?;
     }
-    ledger.follow_until_synced(fleet)?;
+    commits.follow_until_synced(fleet)?;
     let bytes = median(singles.iter().map(|cost| cost.bytes));
-    let (share, apps) = (bytes as f64 / whole.bytes as f64, count(fleet.workload.apps));
+    let share = bytes as f64 / whole.bytes as f64;
+    let apps = count(fleet.workload.apps);
     let single = format!(
         "{} in {} objects (median of {}), and {} of CPU with the change; the whole status is {} in {}",
         size(bytes),
@@ -104,10 +113,10 @@ pub fn measure(fleet: &mut Fleet) -> Result<Vec<Row>> {
     );
     let all = format!(
         "{} commits added {} in {} objects, the largest {}",
-        count(ledger.costs.len()),
-        size(ledger.costs.iter().map(|cost| cost.bytes).sum()),
-        count(ledger.costs.iter().map(|cost| cost.objects).sum()),
-        size(ledger.costs.iter().map(|cost| cost.bytes).max().unwrap_or(0)),
+        count(commits.costs.len()),
+        size(commits.costs.iter().map(|cost| cost.bytes).sum()),
+        count(commits.costs.iter().map(|cost| cost.objects).sum()),
+        size(commits.costs.iter().map(|cost| cost.bytes).max().unwrap_or(0)),
     );
     let length = fleet.repository.git(&["--git-dir=../remote.git", "rev-list", "--count", STATUS_BRANCH])?;
     Ok(vec![

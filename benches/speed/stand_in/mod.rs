@@ -11,7 +11,7 @@ use axum::serve::ListenerExt;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::RUNTIME;
+use crate::runtime::RUNTIME;
 use crate::workload::cluster_name;
 
 pub use store::Store;
@@ -30,7 +30,8 @@ impl StandIns {
         let _inside = RUNTIME.enter();
         let mut started = Self { members: Vec::new(), addresses: Vec::new(), servers: JoinSet::new() };
         for _ in 0..count {
-            let (socket, store) = (tokio::net::TcpSocket::new_v4()?, Arc::new(Store::default()));
+            let socket = tokio::net::TcpSocket::new_v4()?;
+            let store = Arc::new(Store::default());
             socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
             started.addresses.push(socket.local_addr()?);
             store.put(

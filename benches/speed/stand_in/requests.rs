@@ -15,17 +15,20 @@ use serde_json::{Value, json};
 
 use super::store::{Store, Version};
 
-/// Each with its plural, and whether it is namespaced.
-type Kinds = [(&'static str, &'static str, bool)];
+struct Kind {
+    name: &'static str,
+    plural: &'static str,
+    is_namespaced: bool,
+}
 
-const CORE: &Kinds = &[
-    ("ConfigMap", "configmaps", true),
-    ("Namespace", "namespaces", false),
-    ("Node", "nodes", false),
-    ("Pod", "pods", true),
-    ("ResourceQuota", "resourcequotas", true),
+const CORE: &[Kind] = &[
+    Kind { name: "ConfigMap", plural: "configmaps", is_namespaced: true },
+    Kind { name: "Namespace", plural: "namespaces", is_namespaced: false },
+    Kind { name: "Node", plural: "nodes", is_namespaced: false },
+    Kind { name: "Pod", plural: "pods", is_namespaced: true },
+    Kind { name: "ResourceQuota", plural: "resourcequotas", is_namespaced: true },
 ];
-const APPS: &Kinds = &[("Deployment", "deployments", true)];
+const APPS: &[Kind] = &[Kind { name: "Deployment", plural: "deployments", is_namespaced: true }];
 
 /// A field selector is ignored: the only one in use asks for unfinished pods, and no pod here finishes.
 #[derive(Default, Deserialize)]
@@ -54,7 +57,10 @@ pub async fn answer(
     uri: Uri,
     body: Bytes,
 ) -> Response {
-    store.write_requests.fetch_add(usize::from(method != Method::GET), Ordering::Relaxed);
+    let is_upkeep = uri.path().contains("/flotilla-record-writer-");
+    if method != Method::GET && !is_upkeep {
+        store.write_requests.fetch_add(1, Ordering::Relaxed);
+    }
     let steps: Vec<_> = uri.path().split('/').skip(1).collect();
     let within_group = match steps[..] {
         ["readyz"] => return "ok".into_response(),
@@ -80,7 +86,10 @@ pub async fn answer(
         (Method::DELETE, Some(name)) => store.delete(plural, namespace, name).ok_or(StatusCode::NOT_FOUND),
         (method, _) => selection.write(&method, &body),
     };
-    object.map_or_else(refusal, |object| success(object.json.clone()))
+    match object {
+        Ok(object) => success(object.json.clone()),
+        Err(code) => refusal(code),
+    }
 }
 
 fn success(body: impl Into<Body>) -> Response {
@@ -91,10 +100,10 @@ fn refusal(code: StatusCode) -> Response {
     (code, axum::Json(json!({"kind": "Status", "code": code.as_u16(), "message": code.to_string()}))).into_response()
 }
 
-fn discovery(group: &str, kinds: &Kinds) -> Response {
-    let resource = |&(kind, plural, is_namespaced): &(&str, &str, bool)| {
-        let scope = if is_namespaced { "Namespaced" } else { "Cluster" };
-        json!({"resource": plural, "responseKind": {"kind": kind}, "scope": scope})
+fn discovery(group: &str, kinds: &[Kind]) -> Response {
+    let resource = |kind: &Kind| {
+        let scope = if kind.is_namespaced { "Namespaced" } else { "Cluster" };
+        json!({"resource": kind.plural, "responseKind": {"kind": kind.name}, "scope": scope})
     };
     let versions = json!([{"version": "v1", "resources": kinds.iter().map(resource).collect::<Vec<_>>()}]);
     let groups = json!([{"metadata": {"name": group}, "versions": versions}]);
@@ -104,17 +113,21 @@ fn discovery(group: &str, kinds: &Kinds) -> Response {
 impl Selection {
     fn covers(&self, version: &Version) -> bool {
         let mut terms = self.options.label_selector.split_terminator(',');
-        (self.namespace.is_empty() || version.key.split('/').next() == Some(self.namespace.as_str()))
-            && terms.all(|term| version.labels.contains(&format!(",{term},")))
+        let is_in_namespace =
+            self.namespace.is_empty() || version.key.split('/').next() == Some(self.namespace.as_str());
+        is_in_namespace && terms.all(|term| version.labels.contains(&format!(",{term},")))
     }
 
     fn list(&self) -> Response {
         let resumed = self.options.r#continue.split_once(':').and_then(|(as_of, key)| Some((as_of.parse().ok()?, key)));
         let (as_of, after) = resumed.unwrap_or_else(|| (self.store.version(), ""));
         let limit = self.options.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-        let page = self.store.page(&self.plural, (as_of, after), limit, |version| self.covers(version));
-        let next = page.last().filter(|_| page.len() == limit).map(|last| format!("{as_of}:{}", last.key));
-        let metadata = json!({"resourceVersion": as_of.to_string(), "continue": next.unwrap_or_default()});
+        let page = self.store.page(&self.plural, as_of, after, limit, |version| self.covers(version));
+        let next = match page.last() {
+            Some(last) if page.len() == limit => format!("{as_of}:{}", last.key),
+            _ => String::new(),
+        };
+        let metadata = json!({"resourceVersion": as_of.to_string(), "continue": next});
         let items = page.iter().map(|version| version.json.as_str()).collect::<Vec<_>>().join(",");
         success(format!(r#"{{"kind":"List","metadata":{metadata},"items":[{items}]}}"#))
     }
@@ -147,8 +160,11 @@ impl Selection {
         let name = object["metadata"]["name"].as_str().ok_or(StatusCode::BAD_REQUEST)?;
         let live = self.store.get(&self.plural, &self.namespace, name);
         let live: Value = live.and_then(|live| serde_json::from_str(&live.json).ok()).unwrap_or_default();
-        let (live, expected) = (&live["metadata"], &object["metadata"]["resourceVersion"]);
-        if !live.is_null() && (method == Method::POST || !expected.is_null() && *expected != live["resourceVersion"]) {
+        let live = &live["metadata"];
+        let expected = &object["metadata"]["resourceVersion"];
+        let is_stale = !expected.is_null() && *expected != live["resourceVersion"];
+        let conflicts = method == Method::POST || is_stale;
+        if !live.is_null() && conflicts {
             return Err(StatusCode::CONFLICT);
         }
         let entry = json!({
@@ -158,8 +174,10 @@ impl Selection {
             "fieldsType": "FieldsV1",
             "fieldsV1": owned_fields(&object),
         });
-        let (generation, metadata) = (live["generation"].as_u64().unwrap_or(0) + 1, &mut object["metadata"]);
-        (metadata["managedFields"], metadata["uid"]) = (json!([entry]), live["uid"].clone());
+        let generation = live["generation"].as_u64().unwrap_or(0) + 1;
+        let metadata = &mut object["metadata"];
+        metadata["managedFields"] = json!([entry]);
+        metadata["uid"] = live["uid"].clone();
         if !self.namespace.is_empty() {
             metadata["namespace"] = self.namespace.as_str().into();
         }
@@ -189,8 +207,9 @@ fn owned_fields(object: &Value) -> Value {
     }
     let mut fields = below(object);
     let mut disown = |pointer, names: &[&str]| {
-        let holder = fields.pointer_mut(pointer).and_then(Value::as_object_mut);
-        holder.into_iter().for_each(|holder| holder.retain(|name, _| !names.contains(&name.as_str())));
+        if let Some(holder) = fields.pointer_mut(pointer).and_then(Value::as_object_mut) {
+            holder.retain(|name, _| !names.contains(&name.as_str()));
+        }
     };
     disown("", &["f:apiVersion", "f:kind"]);
     disown("/f:metadata", &["f:name", "f:namespace", "f:uid", "f:resourceVersion"]);

@@ -28,6 +28,12 @@ impl Version {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Put,
+    Delete,
+}
+
 #[derive(Default)]
 struct Collection {
     histories: BTreeMap<String, Vec<Arc<Version>>>,
@@ -73,18 +79,19 @@ impl Store {
     }
 
     pub fn put(&self, plural: &str, object: Value) -> Arc<Version> {
-        self.record(plural, object, false)
+        self.record(plural, object, Write::Put)
     }
 
     pub fn delete(&self, plural: &str, namespace: &str, name: &str) -> Option<Arc<Version>> {
         let object = serde_json::from_str(&self.get(plural, namespace, name)?.json).ok()?;
-        Some(self.record(plural, object, true))
+        Some(self.record(plural, object, Write::Delete))
     }
 
-    fn record(&self, plural: &str, mut object: Value, is_deletion: bool) -> Arc<Version> {
+    fn record(&self, plural: &str, mut object: Value, write: Write) -> Arc<Version> {
         let mut contents = self.lock();
         contents.changes += 1;
-        let (number, collection) = (FIRST_VERSION + contents.changes, contents.of(plural));
+        let number = FIRST_VERSION + contents.changes;
+        let collection = contents.of(plural);
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = number.to_string().into();
         if metadata["uid"].is_null() {
@@ -96,14 +103,14 @@ impl Store {
         let labels = labels.fold(",".to_owned(), |all, (key, value)| format!("{all}{key}={},", text(value)));
         let history = collection.histories.entry(key.clone()).or_default();
         let existed = history.last().is_some_and(|last| last.exists());
-        let event = match (is_deletion, existed) {
-            (true, _) => "DELETED",
-            (false, true) => "MODIFIED",
-            (false, false) => "ADDED",
+        let event = match write {
+            Write::Delete => "DELETED",
+            Write::Put if existed => "MODIFIED",
+            Write::Put => "ADDED",
         };
         let version = Arc::new(Version { number, event, key, labels, json: object.to_string() });
         history.push(version.clone());
-        collection.count = collection.count + usize::from(!is_deletion) - usize::from(existed);
+        collection.count = collection.count + usize::from(write == Write::Put) - usize::from(existed);
         collection.log.push(version.clone());
         collection.changed.send_replace(());
         version
@@ -113,7 +120,8 @@ impl Store {
     pub fn page(
         &self,
         plural: &str,
-        (as_of, after): (u64, &str),
+        as_of: u64,
+        after: &str,
         limit: usize,
         is_wanted: impl Fn(&Version) -> bool,
     ) -> Vec<Arc<Version>> {

@@ -36,8 +36,17 @@ members:
   kubeconfig: {secretName: "", key: kubeconfig}
   # The namespace whose Secrets a Cluster's secretRef may name.
   secretNamespace: ""
-  # Flotilla may read only these Secrets there. With none listed, it may read all.
+  # Flotilla may read only these Secrets there. With none listed it may read all, unless that is its own namespace.
   secretNames: []
+
+# Members that Cluster API provisions.
+clusterApi:
+  # The management cluster's context. "" turns discovery off.
+  context: ""
+  # Required with it. Whoever can create a Cluster in one of these gets what policies send, Secrets included.
+  namespaces: []
+  # The kubeconfig with that context. By default, that of the members.
+  kubeconfig: {secretName: "", key: kubeconfig}
 
 # The age keys for SOPS files.
 ageKey: {secretName: "", key: keys.txt}

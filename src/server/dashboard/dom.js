@@ -12,10 +12,13 @@ const SVG_TAGS = ["svg", "rect", "title"];
  */
 export function h(name, attributes = {}, ...children) {
   const [tag, ...classes] = name.split(".");
-  const element = SVG_TAGS.includes(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const element = SVG_TAGS.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
   element.classList.add(...classes);
   for (const [key, value] of Object.entries(attributes)) {
-    if (value !== false && value !== null && value !== undefined) element.setAttribute(key, value === true ? "" : String(value));
+    if (value !== false && value !== null && value !== undefined)
+      element.setAttribute(key, value === true ? "" : String(value));
   }
   /** @param {Child} child */
   const add = (child) => {
@@ -38,7 +41,9 @@ export function morphChildren(shown, wanted) {
   const children = [...wanted.childNodes];
   children.forEach((child, index) => {
     const key = keyOf(child);
-    const old = key ? [...shown.childNodes].slice(index).find((other) => keyOf(other) === key) : shown.childNodes[index];
+    const old = key
+      ? [...shown.childNodes].slice(index).find((other) => keyOf(other) === key)
+      : shown.childNodes[index];
     if (!old || old.nodeName !== child.nodeName || keyOf(old) !== key) {
       shown.insertBefore(child, shown.childNodes[index] ?? null);
       return;

@@ -30,7 +30,10 @@ export function follow(isWanted) {
       hasNews ||= data !== version;
       [version, heardAt, staleAt] = [data, Date.now(), Date.now() + SILENCE_LIMIT];
     });
-    source.addEventListener("error", () => ([version, staleAt] = ["", Math.min(staleAt, Date.now() + RECONNECT_GRACE)]));
+    source.addEventListener(
+      "error",
+      () => ([version, staleAt] = ["", Math.min(staleAt, Date.now() + RECONNECT_GRACE)]),
+    );
   }
 }
 

@@ -28,20 +28,37 @@ const PAGES = new Map([
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 /** @param {Schemas["Access"]} access */
-const loginPage = ({ token, oidc }) =>
+const loginPage = ({ token, oidc, local }) =>
   h(
     "section.card.login",
     {},
     h("h1", {}, "Log in"),
+    local && h("p.muted", {}, "Flotilla made an operator's token when it started. Its log names the file."),
     oidc && h("a.button.primary", { href: "/auth/login" }, "Log in with single sign-on"),
-    token && h("form", { id: "login" }, h("label", {}, "Token", h("input", { type: "password", name: "token", required: true, autocomplete: "current-password" })), h("button", {}, "Log in")),
+    token &&
+      h(
+        "form",
+        { id: "login" },
+        h(
+          "label",
+          {},
+          "Token",
+          h("input", { type: "password", name: "token", required: true, autocomplete: "current-password" }),
+        ),
+        h("button", {}, "Log in"),
+      ),
   );
 
 /** @param {Schemas["Access"]} access */
 function frame(access) {
   const { page, name } = current();
-  const [title, body] = PAGES.get(page) ?? ["Not found", () => ui.empty("There is no such page.")];
   const { caller } = access;
+  const isAnonymous = access.local && caller?.role === "viewer";
+  const wantsLogin = !caller || (isAnonymous && page === "login");
+  const [title, body] = PAGES.get(page === "login" ? "" : page) ?? [
+    "Not found",
+    () => ui.empty("There is no such page."),
+  ];
   const fleet = caller ? use("Fleet", "fleet").data : undefined;
   const [stale, open] = [caller && staleSince(), fleet ? fleet.openRollouts + Math.min(1, fleet.heldPrunes) : 0];
   document.title = [fleet?.state === "Needs attention" && "✕", name || title, "· Flotilla"].filter(Boolean).join(" ");
@@ -51,18 +68,54 @@ function frame(access) {
     h(
       "header.top",
       {},
-      h("a.brand", { href: link("") }, h("img", { src: "/icon.svg", alt: "" }), "Flotilla", fleet && h("span.muted", {}, fleet.name)),
-      h("nav", { "aria-label": "Pages" }, tabs.map(([path, [words]]) => h("a", { href: link(path), "aria-current": path === (page === "apps" ? "" : page) && "page" }, words, path === "rollouts" && open > 0 && h("span.count", {}, open)))),
+      h(
+        "a.brand",
+        { href: link("") },
+        h("img", { src: "/icon.svg", alt: "" }),
+        "Flotilla",
+        fleet && h("span.muted", {}, fleet.name),
+      ),
+      h(
+        "nav",
+        { "aria-label": "Pages" },
+        tabs.map(([path, [words]]) =>
+          h(
+            "a",
+            { href: link(path), "aria-current": path === (page === "apps" ? "" : page) && "page" },
+            words,
+            path === "rollouts" && open > 0 && h("span.count", {}, open),
+          ),
+        ),
+      ),
       h(
         "div.tools",
         {},
         caller && h("span.muted", {}, ui.badge(stale ? "warn" : "good", stale ? "Offline" : "Live")),
-        h("button", { "data-theme-switch": true, "aria-label": "Switch between light and dark", title: "Light or dark" }, "◐"),
-        caller && (access.token || access.oidc) && h("button", { "data-post": "/auth/logout", title: `${caller.name}, ${caller.role}` }, "Log out"),
+        h(
+          "button",
+          { "data-theme-switch": true, "aria-label": "Switch between light and dark", title: "Light or dark" },
+          "◐",
+        ),
+        isAnonymous && h("a.button", { href: link("login") }, "Log in"),
+        caller &&
+          !isAnonymous &&
+          h("button", { "data-post": "/auth/logout", title: `${caller.name}, ${caller.role}` }, "Log out"),
       ),
     ),
-    stale && h("p.stale", { role: "alert" }, ui.sign("warn"), " Flotilla is not answering. This is how things were ", ui.ago(stale), "."),
-    h("main", { id: "main", tabindex: -1, "data-key": `${page}/${name}/${Boolean(caller)}` }, caller ? body(name) : loginPage(access)),
+    stale &&
+      h(
+        "p.stale",
+        { role: "alert" },
+        ui.sign("warn"),
+        " Flotilla is not answering. This is how things were ",
+        ui.ago(stale),
+        ".",
+      ),
+    h(
+      "main",
+      { id: "main", tabindex: -1, "data-key": `${page}/${name}/${wantsLogin}` },
+      wantsLogin ? loginPage(access) : body(name),
+    ),
   ];
 }
 
@@ -149,13 +202,23 @@ document.addEventListener("keydown", (event) => {
   field.focus();
 });
 
+/** The link that Flotilla prints at its start. Its code leaves the address bar before it is sent. */
+function logInByLink() {
+  const { page, params } = current();
+  if (page !== "login" || !params.code) return;
+  history.replaceState(null, "", link("login"));
+  post("/auth/link", { code: params.code });
+}
+
 let shownPath = location.hash.split("?")[0];
 
 addEventListener("hashchange", () => {
   if (shownPath !== (shownPath = location.hash.split("?")[0])) scrollTo(0, 0);
+  logInByLink();
   draw();
 });
 
 changes.addEventListener("change", draw);
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+logInByLink();
 draw();

@@ -56,7 +56,11 @@ export function duration(seconds) {
 /** @param {string} time */
 export function ago(time) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
-  return h("time", { datetime: time, title: new Date(time).toLocaleString() }, seconds < 10 ? "just now" : `${duration(seconds)} ago`);
+  return h(
+    "time",
+    { datetime: time, title: new Date(time).toLocaleString() },
+    seconds < 10 ? "just now" : `${duration(seconds)} ago`,
+  );
 }
 
 /** @param {{file: string, line: number}} at */
@@ -72,7 +76,14 @@ export const empty = (words) => h("p.empty", {}, words);
  * @returns {Child}
  */
 export function when({ data, error }, draw) {
-  if (error) return h("p.empty", { role: "alert" }, badge("bad", `${sentence(error)}.`), " ", h("button", { "data-again": true }, "Try again"));
+  if (error)
+    return h(
+      "p.empty",
+      { role: "alert" },
+      badge("bad", `${sentence(error)}.`),
+      " ",
+      h("button", { "data-again": true }, "Try again"),
+    );
   return data === undefined ? h("p.empty.loading", { "aria-busy": "true" }, "Loading…") : draw(data);
 }
 
@@ -95,8 +106,26 @@ export const table = (titles, rows) =>
     h(
       "table.rows",
       {},
-      h("thead", {}, h("tr", {}, titles.map((title) => h("th", { scope: "col" }, title)))),
-      h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell, index) => h("td", { "data-label": titles[index] }, h("div", {}, cell)))))),
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          titles.map((title) => h("th", { scope: "col" }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((row) =>
+          h(
+            "tr",
+            {},
+            row.map((cell, index) => h("td", { "data-label": titles[index] }, h("div", {}, cell))),
+          ),
+        ),
+      ),
     ),
   );
 
@@ -105,7 +134,13 @@ export const table = (titles, rows) =>
  * @param {string} param
  */
 export const search = (label, param = "q") =>
-  h("input", { type: "search", placeholder: label, "aria-label": label, "data-param": param, value: current().params[param] ?? "" });
+  h("input", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    "data-param": param,
+    value: current().params[param] ?? "",
+  });
 
 /**
  * @param {string} label
@@ -120,7 +155,8 @@ export const choice = (label, param, options, chosen = current().params[param]) 
     options.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
   );
 
-export const stateChoice = () => choice("State", "state", [["", "Any state"], ...Object.entries(STATES).map(([state, [, words]]) => [state, words])]);
+export const stateChoice = () =>
+  choice("State", "state", [["", "Any state"], ...Object.entries(STATES).map(([state, [, words]]) => [state, words])]);
 
 /**
  * @param {{items: unknown[], total: number, next: number | null}} page
@@ -134,7 +170,11 @@ export function pager({ items, total, next }, size) {
       "nav.pager",
       { "aria-label": "Pages" },
       offset > 0 && h("a", { href: here({ offset: Math.max(0, offset - size) }) }, "← Previous"),
-      h("span.muted", {}, `${Math.min(total, offset + 1)}–${Math.min(total, offset + size)} of ${total.toLocaleString("en")}`),
+      h(
+        "span.muted",
+        {},
+        `${Math.min(total, offset + 1)}–${Math.min(total, offset + size)} of ${total.toLocaleString("en")}`,
+      ),
       next !== null && h("a", { href: here({ offset: next }) }, "Next →"),
     )
   );
@@ -166,7 +206,10 @@ export const action = (words, route, body, { question, primary } = {}) =>
 /** @param {string} id */
 export function appName(id) {
   const [kind, ...rest] = id.split("/");
-  return { name: rest.join("/") || "(top folder)", kind: { release: "Helm", kustomization: "Kustomize" }[kind] ?? "Folder" };
+  return {
+    name: rest.join("/") || "(top folder)",
+    kind: { release: "Helm", kustomization: "Kustomize" }[kind] ?? "Folder",
+  };
 }
 
 /** @param {Schemas["ResourceRef"]} resource */
@@ -205,7 +248,12 @@ export const problemList = (findings, hasLinks = true) =>
         "li",
         {},
         badge(finding.severity === "error" ? "bad" : "warn", sentence(finding.severity)),
-        h("div", {}, href ? h("a", { href }, finding.cause) : finding.cause, h("p.muted", {}, hasLinks && place(finding), " ", withCode(sentence(finding.hint)))),
+        h(
+          "div",
+          {},
+          href ? h("a", { href }, finding.cause) : finding.cause,
+          h("p.muted", {}, hasLinks && place(finding), " ", withCode(sentence(finding.hint))),
+        ),
       );
     }),
   );

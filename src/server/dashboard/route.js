@@ -5,7 +5,8 @@
 export function current() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   /** @param {string} step */
-  const decoded = (step) => new URLSearchParams(`a=${step.replaceAll("+", "%2B").replaceAll("&", "%26")}`).get("a") ?? "";
+  const decoded = (step) =>
+    new URLSearchParams(`a=${step.replaceAll("+", "%2B").replaceAll("&", "%26")}`).get("a") ?? "";
   const [page, ...rest] = path.split("/").map(decoded);
   return { page, name: rest.join("/"), params: Object.fromEntries(new URLSearchParams(query)) };
 }
@@ -18,7 +19,9 @@ export const encoded = (path) => path.split("/").map(encodeURIComponent).join("/
  * @param {Params} params
  */
 export function link(path, params = {}) {
-  const query = new URLSearchParams(Object.entries(params).flatMap(([key, value]) => (value ? [[key, String(value)]] : []))).toString();
+  const query = new URLSearchParams(
+    Object.entries(params).flatMap(([key, value]) => (value ? [[key, String(value)]] : [])),
+  ).toString();
   return `#/${encoded(path)}${query && `?${query}`}`;
 }
 

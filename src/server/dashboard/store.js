@@ -21,7 +21,8 @@ export async function request(path, body) {
   const response = await fetch(path, { ...(body === undefined ? {} : post), signal: AbortSignal.timeout(125_000) });
   const answer = await response.json().catch(() => null);
   if (response.status === 401 && body === undefined) forget("/api/v1/session");
-  if (!response.ok) throw new Error(answer?.error ?? `the server answered HTTP ${response.status}`, { cause: response.status });
+  if (!response.ok)
+    throw new Error(answer?.error ?? `the server answered HTTP ${response.status}`, { cause: response.status });
   return answer;
 }
 

@@ -1,12 +1,12 @@
-//! The Events that one change of a status object calls for.
+//! Takes a status object, and returns every Event that is true of it. The caller emits those that were not true before.
 
+use flotilla_core::digest::Digest;
+use flotilla_core::json::{condition, items, text};
+use flotilla_core::problem::short_commit;
 use serde_json::Value;
 
 use super::kinds::Kind;
 use super::records::Record;
-use crate::api::digest::Digest;
-use crate::api::json::{condition, items, text};
-use crate::api::problem::short_commit;
 
 pub struct Event {
     pub is_warning: bool,
@@ -14,60 +14,79 @@ pub struct Event {
     pub message: String,
 }
 
-/// Everything that could be said of a record. An Event is emitted when its words are new.
-pub fn facts(Record { kind, status, .. }: &Record) -> Vec<Event> {
-    let event = |is_warning, reason, message| Event { is_warning, reason, message };
-    let failure =
-        |name| condition(status, name).filter(|it| it["status"] != "True").map(|it| text(&it["message"]).to_owned());
-    let mut facts = Vec::new();
-    match kind {
-        Kind::FleetSync => {
-            let revision = status["commit"].as_str().map_or("the folder", short_commit);
-            match condition(status, "Synced").map(|synced| text(&synced["reason"])) {
-                Some("Succeeded") => facts.push(event(false, "Synced", format!("Applied {revision} to every cluster"))),
-                Some("Failed") => facts.extend(failure("Synced").map(|cause| event(true, "SyncFailed", cause))),
-                _ => {}
-            }
-        }
-        Kind::MemberCluster => facts.extend(failure("Ready").map(|cause| event(true, "ClusterNotReady", cause))),
-        Kind::TemplateBinding => {
-            let (placement, members) = (&status["placement"], items(&status["aggregatedStatus"]));
-            let share = |target: &Value| match target["replicas"].as_u64().filter(|count| *count > 0) {
-                Some(count) => format!("{}: {count}", text(&target["name"])),
-                None => text(&target["name"]).into(),
-            };
-            let shares = items(&placement["clusters"]).iter().map(share).collect::<Vec<_>>().join(", ");
-            match failure("Scheduled") {
-                Some(cause) => facts.push(event(true, "ScheduleFailed", cause)),
-                None => {
-                    facts.extend((!shares.is_empty()).then(|| event(false, "Scheduled", format!("Placed on {shares}"))))
-                }
-            }
-            for task in items(&placement["gracefulEvictionTasks"]).iter().chain(items(&placement["pastEvictions"])) {
-                facts.push(event(
-                    true,
-                    "Evicted",
-                    format!("Evicted from {}: {}", text(&task["fromCluster"]), text(&task["reason"])),
-                ));
-            }
-            let names: Vec<_> = members.iter().map(|member| text(&member["clusterName"])).collect();
-            facts.extend(match members.iter().find(|member| member["applied"] != true) {
-                Some(member) => Some(event(
-                    true,
-                    "NotApplied",
-                    format!("{}: {}", text(&member["clusterName"]), text(&member["appliedMessage"])),
-                )),
-                None => {
-                    (!names.is_empty()).then(|| event(false, "Applied", format!("Applied to {}", names.join(", "))))
-                }
-            });
-        }
-    }
-    facts
-}
-
 impl Event {
+    fn normal(reason: &'static str, message: String) -> Self {
+        Self { is_warning: false, reason, message }
+    }
+
+    fn warning(reason: &'static str, message: String) -> Self {
+        Self { is_warning: true, reason, message }
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of(&(self.reason, &self.message))
     }
+}
+
+pub fn events_for(Record { kind, status, .. }: &Record) -> Vec<Event> {
+    let events = match kind {
+        Kind::FleetSync => vec![sync_event(status)],
+        Kind::MemberCluster => vec![failed_condition(status, "Ready", "ClusterNotReady")],
+        Kind::TemplateBinding => {
+            let placement = &status["placement"];
+            let evictions = items(&placement["gracefulEvictionTasks"]).iter().chain(items(&placement["pastEvictions"]));
+            let mut events = vec![scheduling_event(status)];
+            events.extend(evictions.map(|task| Some(eviction_event(task))));
+            events.push(applying_event(status));
+            events
+        }
+    };
+    events.into_iter().flatten().collect()
+}
+
+/// A warning with the condition's message, if the status has the condition and it does not hold.
+fn failed_condition(status: &Value, condition_type: &str, reason: &'static str) -> Option<Event> {
+    let failed = condition(status, condition_type).filter(|condition| condition["status"] != "True")?;
+    Some(Event::warning(reason, text(&failed["message"]).to_owned()))
+}
+
+fn sync_event(status: &Value) -> Option<Event> {
+    let revision = status["commit"].as_str().map_or("the folder", short_commit);
+    match text(&condition(status, "Synced")?["reason"]) {
+        "Succeeded" => Some(Event::normal("Synced", format!("Applied {revision} to every cluster"))),
+        "Failed" => failed_condition(status, "Synced", "SyncFailed"),
+        _ => None,
+    }
+}
+
+fn scheduling_event(status: &Value) -> Option<Event> {
+    if let Some(failure) = failed_condition(status, "Scheduled", "ScheduleFailed") {
+        return Some(failure);
+    }
+    let describe = |target: &Value| match target["replicas"].as_u64() {
+        Some(replicas @ 1..) => format!("{}: {replicas}", text(&target["name"])),
+        _ => text(&target["name"]).into(),
+    };
+    let targets = items(&status["placement"]["clusters"]).iter().map(describe).collect::<Vec<_>>().join(", ");
+    if targets.is_empty() {
+        return None;
+    }
+    Some(Event::normal("Scheduled", format!("Placed on {targets}")))
+}
+
+fn eviction_event(task: &Value) -> Event {
+    Event::warning("Evicted", format!("Evicted from {}: {}", text(&task["fromCluster"]), text(&task["reason"])))
+}
+
+fn applying_event(status: &Value) -> Option<Event> {
+    let members = items(&status["aggregatedStatus"]);
+    if members.is_empty() {
+        return None;
+    }
+    if let Some(member) = members.iter().find(|member| member["applied"] != true) {
+        let message = format!("{}: {}", text(&member["clusterName"]), text(&member["appliedMessage"]));
+        return Some(Event::warning("NotApplied", message));
+    }
+    let names: Vec<_> = members.iter().map(|member| text(&member["clusterName"])).collect();
+    Some(Event::normal("Applied", format!("Applied to {}", names.join(", "))))
 }

@@ -1,20 +1,25 @@
-//! The three kinds, and their CustomResourceDefinitions.
+//! Stored format: the three flotilla.dev kinds, and their CustomResourceDefinitions.
+//!
+//! The names of the fields and of [`Kind`]'s variants must not change. The doc comments of the types that derive
+//! `JsonSchema` become descriptions in the CRDs.
 
 use std::collections::BTreeMap;
 
+use flotilla_core::api::approval::Approval;
+use flotilla_core::api::binding::{BindingSpec, BindingStatus, ResourceRef};
+use flotilla_core::api::cluster::{ClusterStatus, Condition};
+use flotilla_core::api::progress::Decisions;
+use flotilla_core::json::{entries, items};
+use flotilla_core::published::Summary;
+use flotilla_core::published::objects::PublishedSpec;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::binding::{BindingSpec, BindingStatus, ResourceRef};
-use crate::api::cluster::{ClusterStatus, Condition};
-use crate::api::json::{entries, items};
-use crate::api::progress::Decisions;
-use crate::status::Summary;
-use crate::status::objects::PublishedSpec;
-
 pub const API_VERSION: &str = "flotilla.dev/v1alpha1";
+/// Every status object has this label, with its fleet's name.
+pub const FLEET_LABEL: &str = "flotilla.dev/status-of";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -28,6 +33,8 @@ pub enum Kind {
 pub struct SyncSpec {
     /// Promotions and aborts, which `flotilla rollout` writes.
     pub decisions: Decisions,
+    /// What `flotilla approve` writes.
+    pub approvals: Vec<Approval>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -81,57 +88,73 @@ pub struct TemplateStatus {
 }
 
 impl Kind {
-    /// In the order of writing, so that a FleetSync that is Ready vouches for the rest.
+    /// In the order of writing, so that a FleetSync is Ready only once the other objects are written.
     pub const ALL: [Self; 3] = [Self::TemplateBinding, Self::MemberCluster, Self::FleetSync];
 
     pub fn plural(self) -> String {
         format!("{self:?}s").to_lowercase()
     }
 
-    fn definition(self) -> Value {
-        let holds = |kind: &str| format!(".status.conditions[?(@.type==\"{kind}\")].status");
-        let (short_name, [spec, status], columns) = match self {
-            Self::FleetSync => (
-                "fsync",
-                [schema::<SyncSpec>(), schema::<SyncStatus>()],
-                vec![("Ready", holds("Ready")), ("State", ".status.state".into()), ("Commit", ".status.commit".into())],
-            ),
-            Self::MemberCluster => (
-                "mcl",
-                [schema::<MemberSpec>(), schema::<MemberStatus>()],
-                vec![
-                    ("Ready", holds("Ready")),
-                    ("Mode", ".status.declared.spec.syncMode".into()),
-                    ("Version", ".status.kubernetesVersion".into()),
-                ],
-            ),
-            Self::TemplateBinding => (
-                "tb",
-                [schema::<TemplateSpec>(), schema::<TemplateStatus>()],
-                vec![
-                    ("Ready", holds("Ready")),
-                    ("Applied", holds("FullyApplied")),
-                    ("Placement", ".status.summary".into()),
-                ],
-            ),
-        };
-        let columns = columns.into_iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
+    fn short_name(self) -> &'static str {
+        match self {
+            Self::FleetSync => "fsync",
+            Self::MemberCluster => "mcl",
+            Self::TemplateBinding => "tb",
+        }
+    }
+
+    fn properties(self) -> Value {
+        match self {
+            Self::FleetSync => json!({"spec": schema::<SyncSpec>(), "status": schema::<SyncStatus>()}),
+            Self::MemberCluster => json!({"spec": schema::<MemberSpec>(), "status": schema::<MemberStatus>()}),
+            Self::TemplateBinding => json!({"spec": schema::<TemplateSpec>(), "status": schema::<TemplateStatus>()}),
+        }
+    }
+
+    fn printer_columns(self) -> Value {
+        let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
+        let condition =
+            |name: &str, kind: &str| column(name, &format!(".status.conditions[?(@.type==\"{kind}\")].status"));
+        let ready = condition("Ready", "Ready");
         let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+        match self {
+            Self::FleetSync => {
+                json!([ready, column("State", ".status.state"), column("Commit", ".status.commit"), age])
+            }
+            Self::MemberCluster => {
+                let mode = column("Mode", ".status.declared.spec.syncMode");
+                json!([ready, mode, column("Version", ".status.kubernetesVersion"), age])
+            }
+            Self::TemplateBinding => {
+                json!([ready, condition("Applied", "FullyApplied"), column("Placement", ".status.summary"), age])
+            }
+        }
+    }
+
+    fn definition(self) -> Value {
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{}.flotilla.dev", self.plural()), "annotations": {"helm.sh/resource-policy": "keep"}},
+            "metadata": {
+                "name": format!("{}.flotilla.dev", self.plural()),
+                "annotations": {"helm.sh/resource-policy": "keep"},
+            },
             "spec": {
                 "group": "flotilla.dev",
                 "scope": "Namespaced",
-                "names": {"kind": format!("{self:?}"), "plural": self.plural(), "shortNames": [short_name], "categories": ["flotilla"]},
+                "names": {
+                    "kind": format!("{self:?}"),
+                    "plural": self.plural(),
+                    "shortNames": [self.short_name()],
+                    "categories": ["flotilla"],
+                },
                 "versions": [{
                     "name": "v1alpha1",
                     "served": true,
                     "storage": true,
                     "subresources": {"status": {}},
-                    "additionalPrinterColumns": columns.chain([age]).collect::<Vec<_>>(),
-                    "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": status}}},
+                    "additionalPrinterColumns": self.printer_columns(),
+                    "schema": {"openAPIV3Schema": {"type": "object", "properties": self.properties()}},
                 }],
             },
         })
@@ -140,7 +163,7 @@ impl Kind {
 
 /// As a stream of YAML documents.
 pub fn definitions() -> String {
-    Kind::ALL.iter().map(|kind| format!("---\n{}", crate::load::yaml::write(&kind.definition()))).collect()
+    Kind::ALL.iter().map(|kind| format!("---\n{}", flotilla_core::yaml::write(&kind.definition()))).collect()
 }
 
 fn schema<T: JsonSchema>() -> Value {
@@ -150,16 +173,16 @@ fn schema<T: JsonSchema>() -> Value {
 
 /// Kubernetes wants one type for each field. Enums stay open, so that a release can add to them.
 fn structural(schema: &Value) -> Value {
-    let choices = items(&schema["oneOf"]).iter().chain(items(&schema["anyOf"]));
-    let own_type =
-        std::iter::once(&schema["type"]).chain(items(&schema["type"])).find(|it| it.is_string() && *it != "null");
-    let mut made = match (own_type, choices.clone().find(|choice| choice["type"] != "null")) {
-        (Some(own), _) => json!({"type": own}),
-        (None, Some(choice)) => structural(choice),
-        (None, None) => json!({"x-kubernetes-preserve-unknown-fields": true}),
+    let mut choices = items(&schema["oneOf"]).iter().chain(items(&schema["anyOf"]));
+    let mut result = if let Some(name) = type_name(schema) {
+        json!({"type": name})
+    } else if let Some(choice) = choices.find(|choice| choice["type"] != "null") {
+        structural(choice)
+    } else {
+        json!({"x-kubernetes-preserve-unknown-fields": true})
     };
     for (key, value) in entries(schema) {
-        made[key] = match key.as_str() {
+        result[key] = match key.as_str() {
             "properties" => entries(value).map(|(name, field)| (name.clone(), structural(field))).collect(),
             "items" => structural(value),
             "additionalProperties" if *value != false => structural(value),
@@ -167,7 +190,16 @@ fn structural(schema: &Value) -> Value {
             _ => continue,
         };
     }
-    made
+    result
+}
+
+/// `type` is one name or a list of names. This is the first that is not `null`.
+fn type_name(schema: &Value) -> Option<&str> {
+    let names = match &schema["type"] {
+        Value::Array(names) => names.as_slice(),
+        name => std::slice::from_ref(name),
+    };
+    names.iter().filter_map(Value::as_str).find(|name| *name != "null")
 }
 
 #[cfg(test)]

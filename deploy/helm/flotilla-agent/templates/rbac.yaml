@@ -25,6 +25,10 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list]
+  # What a deletion would take with it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list]
   # The dashboard's App page.
   - apiGroups: [""]
     resources: [events]

@@ -8,6 +8,10 @@ members:
   kubeconfig: {secretName: members}
   secretNamespace: fleet-members
   secretNames: [eu-west]
+clusterApi:
+  context: management
+  namespaces: [fleet]
+  kubeconfig: {secretName: management}
 ageKey: {secretName: age}
 chartCredentials: {secretName: charts}
 allowEndpoints: [https://hooks.example.com/]

@@ -358,6 +358,9 @@ spec:
                         type: array
                     type: object
                 type: object
+              id:
+                description: The UID of its `kube-system` namespace.
+                type: string
               kubernetesVersion:
                 type: string
               nodeClasses:
@@ -522,6 +525,66 @@ spec:
         properties:
           spec:
             properties:
+              approvals:
+                description: What `flotilla approve` writes.
+                items:
+                  properties:
+                    at:
+                      type: string
+                    by:
+                      type: string
+                    commit:
+                      description: The revision at which the deletions were held.
+                      type: string
+                    deletions:
+                      items:
+                        description: One thing that Flotilla would destroy on one cluster.
+                        properties:
+                          action:
+                            type: string
+                          cluster:
+                            type: string
+                          collateral:
+                            description: What would go with it.
+                            properties:
+                              count:
+                                type: integer
+                              names:
+                                description: The first few, claims before the rest.
+                                items:
+                                  type: string
+                                type: array
+                              newest:
+                                description: When the newest was created.
+                                type: string
+                              unlisted:
+                                description: The kinds that could not be listed, and of which there may be any number.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          group:
+                            type: string
+                          instance:
+                            description: >-
+                              Tells the object from a later one of its name. It starts with the uid, or is
+                              the source that is taken over from.
+                            type: string
+                          kind:
+                            type: string
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                          reason:
+                            description: Why it is held.
+                            type: string
+                        type: object
+                      type: array
+                    signature:
+                      type: string
+                  type: object
+                type: array
               decisions:
                 additionalProperties:
                   items:
@@ -529,10 +592,13 @@ spec:
                       action:
                         type: string
                       at:
+                        description: It has fractions of a second, so that two decisions never have one id.
                         type: string
                       by:
                         type: string
                       change:
+                        type: string
+                      signature:
                         type: string
                       stage:
                         type: string
@@ -569,9 +635,61 @@ spec:
                 type: integer
               healthy:
                 type: boolean
+              held:
+                description: The deletions that `flotilla approve` can release.
+                items:
+                  description: One thing that Flotilla would destroy on one cluster.
+                  properties:
+                    action:
+                      type: string
+                    cluster:
+                      type: string
+                    collateral:
+                      description: What would go with it.
+                      properties:
+                        count:
+                          type: integer
+                        names:
+                          description: The first few, claims before the rest.
+                          items:
+                            type: string
+                          type: array
+                        newest:
+                          description: When the newest was created.
+                          type: string
+                        unlisted:
+                          description: The kinds that could not be listed, and of which there may be any number.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    group:
+                      type: string
+                    instance:
+                      description: >-
+                        Tells the object from a later one of its name. It starts with the uid, or is
+                        the source that is taken over from.
+                      type: string
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    reason:
+                      description: Why it is held.
+                      type: string
+                  type: object
+                type: array
+              heldAt:
+                description: "The revision that holds them: the commit in force, or a folder's digest."
+                type: string
               lastChangeTime:
                 description: When any of the fleet's status objects last changed.
                 type: string
+              needsSignatures:
+                description: A decision on the status branch counts only if it is signed.
+                type: boolean
               observeOnly:
                 description: Nothing is written, and notices say what would be.
                 type: boolean
@@ -622,10 +740,13 @@ spec:
                           action:
                             type: string
                           at:
+                            description: It has fractions of a second, so that two decisions never have one id.
                             type: string
                           by:
                             type: string
                           change:
+                            type: string
+                          signature:
                             type: string
                           stage:
                             type: string

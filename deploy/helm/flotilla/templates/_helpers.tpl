@@ -67,6 +67,7 @@ subjects:
   "git-ca-file" .Values.repository.ca
   "ssh-key" .Values.repository.ssh
   "kubeconfig" .Values.members.kubeconfig
+  "cluster-api-kubeconfig" (ternary .Values.clusterApi.kubeconfig (dict) (ne .Values.clusterApi.context ""))
   "sops-age-key-file" .Values.ageKey
   "chart-credentials" .Values.chartCredentials
   "tokens-file" .Values.auth.tokens

@@ -31,6 +31,14 @@
 ) }}
 {{- end }}
 {{- end }}
+{{- with .Values.clusterApi }}
+{{- if .context }}
+{{- $settings = merge $settings (dict
+  "cluster-api-context" .context
+  "cluster-api-namespace" (required "clusterApi.context needs clusterApi.namespaces" (join "," .namespaces))
+) }}
+{{- end }}
+{{- end }}
 {{- range $flag, $_ := $files }}
 {{- $_ := set $settings $flag (printf "/etc/flotilla/%s" $flag) }}
 {{- end -}}

@@ -36,6 +36,9 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 {{ include "flotilla.subjects" . }}
 {{- with .Values.members.secretNamespace }}
+{{- if and (eq . $.Release.Namespace) (not $.Values.members.secretNames) }}
+{{- fail "members.secretNamespace also holds Flotilla's own Secrets, which a commit could then name; list members.secretNames" }}
+{{- end }}
 {{- $reader := printf "%s:%s:member-secrets" $name $.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

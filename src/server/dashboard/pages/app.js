@@ -25,12 +25,21 @@ function division({ clusters, replicas }) {
     const inner = Math.max(width * 0.6, width - 0.5);
     const filled = counted ? Math.min(1, ready / assigned) : 1;
     const words = `${name}: ${counted ? `${ready} of ${assigned} ready` : assigned}`;
-    return { name, assigned, words, width, shapes: [
-      h("rect.track", { x: `${x}%`, width: `${inner}%`, height: "100%", rx: 4 }, h("title", {}, words)),
-      h("rect.fill", { x: `${x}%`, width: `${inner * filled}%`, height: "100%", rx: 4 }, h("title", {}, words)),
-    ] };
+    return {
+      name,
+      assigned,
+      words,
+      width,
+      shapes: [
+        h("rect.track", { x: `${x}%`, width: `${inner}%`, height: "100%", rx: 4 }, h("title", {}, words)),
+        h("rect.fill", { x: `${x}%`, width: `${inner * filled}%`, height: "100%", rx: 4 }, h("title", {}, words)),
+      ],
+    };
   });
-  const how = shares.length > 1 && total !== replicas ? `${ui.count(replicas, "replica")} on each of` : `${ui.count(total, "replica")} ${shares.length > 1 ? "divided over" : "on"}`;
+  const how =
+    shares.length > 1 && total !== replicas
+      ? `${ui.count(replicas, "replica")} on each of`
+      : `${ui.count(total, "replica")} ${shares.length > 1 ? "divided over" : "on"}`;
   const labels = parts.map(({ name, assigned, width }) => {
     const label = h("span", {}, width >= LABELLED_SHARE && [h("strong", {}, assigned), ` ${name}`]);
     label.setAttribute("data-key", `${name} ${width}`);
@@ -41,7 +50,11 @@ function division({ clusters, replicas }) {
     "figure.division",
     {},
     h("figcaption.muted", {}, `${how} ${ui.count(shares.length, "cluster")}. The filled part is ready.`),
-    h("svg", { role: "img", "aria-label": parts.map(({ words }) => words).join(", ") }, parts.map(({ shapes }) => shapes)),
+    h(
+      "svg",
+      { role: "img", "aria-label": parts.map(({ words }) => words).join(", ") },
+      parts.map(({ shapes }) => shapes),
+    ),
     h("div.labels", { "aria-hidden": "true" }, labels),
   );
 }
@@ -50,10 +63,15 @@ function division({ clusters, replicas }) {
 function detail(binding) {
   const { params } = current();
   const order = Object.keys(ui.STATES);
-  const copies = Object.entries(binding.clusters).sort(([, a], [, b]) => order.indexOf(a.state) - order.indexOf(b.state));
+  const copies = Object.entries(binding.clusters).sort(
+    ([, a], [, b]) => order.indexOf(a.state) - order.indexOf(b.state),
+  );
   const cluster = (copies.find(([name]) => name === params.cluster) ?? copies[0])?.[0];
   const tab = !cluster ? "why" : Object.hasOwn(TABS, params.tab) ? params.tab : binding.replicas ? "tree" : "manifest";
-  const problems = use("FindingPage", "problems", { app: binding.app, limit: 1000 }).data?.items.filter((finding) => finding.binding === binding.id) ?? [];
+  const problems =
+    use("FindingPage", "problems", { app: binding.app, limit: 1000 }).data?.items.filter(
+      (finding) => finding.binding === binding.id,
+    ) ?? [];
   const path = `bindings/${binding.id}/clusters/${cluster}`;
   /** @type {Record<string, () => Child>} */
   const views = {
@@ -73,7 +91,13 @@ function detail(binding) {
     h(
       "div.tabs",
       { "data-key": "tabs" },
-      h("nav", { "aria-label": "Views" }, tabs.map(([key, words]) => h("a", { href: here({ template: binding.id, tab: key }), "aria-current": key === tab && "page" }, words))),
+      h(
+        "nav",
+        { "aria-label": "Views" },
+        tabs.map(([key, words]) =>
+          h("a", { href: here({ template: binding.id, tab: key }), "aria-current": key === tab && "page" }, words),
+        ),
+      ),
       tab !== "why" && tab !== "tree" && ui.choice("Cluster", "cluster", options, cluster),
     ),
     h("div.view", { "data-key": tab }, views[tab]()),
@@ -96,7 +120,11 @@ export function appPage(id) {
   const entry = ({ id, state, resource }) =>
     h(
       "a.cell",
-      { href: here({ template: id, pod: null, container: null }), "aria-current": id === chosen && "true", title: ui.STATES[state][1] },
+      {
+        href: here({ template: id, pod: null, container: null }),
+        "aria-current": id === chosen && "true",
+        title: ui.STATES[state][1],
+      },
       ui.sign(ui.STATES[state][0]),
       h("span", {}, resource.name, h("small", {}, resource.kind, state !== "Healthy" && ` · ${ui.STATES[state][1]}`)),
     );
@@ -109,7 +137,11 @@ export function appPage(id) {
         ui.card(
           "Templates",
           templates > 10 && ui.search("Search"),
-          ui.when(all, (page) => [h("nav.list", { "aria-label": "Templates" }, page.items.map(entry)), !page.total && ui.empty("No template matches."), ui.pager(page, PAGE)]),
+          ui.when(all, (page) => [
+            h("nav.list", { "aria-label": "Templates" }, page.items.map(entry)),
+            !page.total && ui.empty("No template matches."),
+            ui.pager(page, PAGE),
+          ]),
         ),
         chosen && h("div", {}, ui.when(use("BindingDetail", `bindings/${encodeURIComponent(chosen)}`), detail)),
       ),

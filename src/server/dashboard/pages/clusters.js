@@ -13,8 +13,15 @@ function usage({ capacity }, resource) {
   const [used, all] = capacity[resource] ?? [0, 0];
   if (!all) return "–";
   const [scale, unit] = resource === "memory" ? [2 ** 30, " GiB"] : [1, ""];
-  const [first, second] = [used, all].map((amount) => (amount / scale).toLocaleString("en", { maximumFractionDigits: 1 }));
-  const bar = h("svg", { "aria-hidden": "true" }, h("rect.track", { width: "100%", height: "100%", rx: 3 }), h("rect.fill", { width: `${Math.min(100, (used / all) * 100)}%`, height: "100%", rx: 3 }));
+  const [first, second] = [used, all].map((amount) =>
+    (amount / scale).toLocaleString("en", { maximumFractionDigits: 1 }),
+  );
+  const bar = h(
+    "svg",
+    { "aria-hidden": "true" },
+    h("rect.track", { width: "100%", height: "100%", rx: 3 }),
+    h("rect.fill", { width: `${Math.min(100, (used / all) * 100)}%`, height: "100%", rx: 3 }),
+  );
   return h("span.usage", {}, bar, `${first} of ${second}${unit}`);
 }
 
@@ -32,7 +39,12 @@ export function clustersPage() {
     nodes(cluster),
     usage(cluster, "cpu"),
     usage(cluster, "memory"),
-    cluster.total ? ui.badge(ui.STATES[cluster.total.state][0], `${cluster.copies}, ${cluster.total.state === "Healthy" ? "all healthy" : `some ${ui.STATES[cluster.total.state][1].toLowerCase()}`}`) : "None",
+    cluster.total
+      ? ui.badge(
+          ui.STATES[cluster.total.state][0],
+          `${cluster.copies}, ${cluster.total.state === "Healthy" ? "all healthy" : `some ${ui.STATES[cluster.total.state][1].toLowerCase()}`}`,
+        )
+      : "None",
   ];
   const titles = ["Cluster", "State", "Region", "Version", "Nodes", "CPU requested", "Memory requested", "Objects"];
   return [
@@ -40,7 +52,9 @@ export function clustersPage() {
     ui.card(
       "Members",
       ui.search("Name, region or label"),
-      ui.when(use("ClusterPage", "clusters", { q, offset, limit: PAGE }), (page) => (page.total ? [ui.table(titles, page.items.map(row)), ui.pager(page, PAGE)] : ui.empty("No cluster matches."))),
+      ui.when(use("ClusterPage", "clusters", { q, offset, limit: PAGE }), (page) =>
+        page.total ? [ui.table(titles, page.items.map(row)), ui.pager(page, PAGE)] : ui.empty("No cluster matches."),
+      ),
     ),
   ];
 }
@@ -50,7 +64,12 @@ function facts(cluster) {
   /** @param {string[]} all */
   const chips = (all) => (all.length ? all.map((one) => [h("code", {}, one), " "]) : "None");
   const rows = {
-    Readiness: [ui.clusterBadge(cluster), cluster.since && h("span.muted", {}, " · changed ", ui.ago(cluster.since)), " ", cluster.paused],
+    Readiness: [
+      ui.clusterBadge(cluster),
+      cluster.since && h("span.muted", {}, " · changed ", ui.ago(cluster.since)),
+      " ",
+      cluster.paused,
+    ],
     Kubernetes: cluster.version || "–",
     Place: [cluster.provider, cluster.region, ...cluster.zones].filter(Boolean).join(" · ") || "–",
     "Ready nodes": nodes(cluster),
@@ -60,7 +79,15 @@ function facts(cluster) {
     Taints: chips(cluster.taints),
   };
   const drill = h("a", { href: link("what-if", { fail: `cluster=${cluster.name}` }) }, "What if it were lost?");
-  return ui.card("Overview", drill, h("dl", {}, Object.entries(rows).map(([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value)))));
+  return ui.card(
+    "Overview",
+    drill,
+    h(
+      "dl",
+      {},
+      Object.entries(rows).map(([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value))),
+    ),
+  );
 }
 
 /** @param {string} cluster */
@@ -84,7 +111,9 @@ export function clusterPage(cluster) {
         "What runs here",
         ui.search("Search objects"),
         ui.when(use("BindingPage", "bindings", { cluster, q, offset, limit: PAGE }), (page) =>
-          page.total ? [ui.table(["Object", "App", "State", "Ready", "Note"], page.items.map(row)), ui.pager(page, PAGE)] : ui.empty(q ? "No object matches." : "Nothing is placed here."),
+          page.total
+            ? [ui.table(["Object", "App", "State", "Ready", "Note"], page.items.map(row)), ui.pager(page, PAGE)]
+            : ui.empty(q ? "No object matches." : "Nothing is placed here."),
         ),
       ),
     ]),

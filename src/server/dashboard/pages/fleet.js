@@ -40,10 +40,27 @@ function verdict(fleet) {
       "div.words",
       {},
       h("h1", {}, words),
-      h("p", {}, commit ? [ui.commitId(commit.id), " ", commit.subject] : fleet.revision ? "A folder, as it is on disk" : "No revision is in force yet"),
-      h("p.muted", {}, commit && [`${commit.author} on ${commit.branch}, `, ui.ago(commit.time), ". "], fleet.fetchedAt && ["Fetched ", ui.ago(fleet.fetchedAt), "."]),
+      h(
+        "p",
+        {},
+        commit
+          ? [ui.commitId(commit.id), " ", commit.subject]
+          : fleet.revision
+            ? "A folder, as it is on disk"
+            : "No revision is in force yet",
+      ),
+      h(
+        "p.muted",
+        {},
+        commit && [`${commit.author} on ${commit.branch}, `, ui.ago(commit.time), ". "],
+        fleet.fetchedAt && ["Fetched ", ui.ago(fleet.fetchedAt), "."],
+      ),
     ),
-    h("div.figures", {}, figures.map(([figure, noun, href]) => h("a", { href }, h("strong", {}, figure), noun))),
+    h(
+      "div.figures",
+      {},
+      figures.map(([figure, noun, href]) => h("a", { href }, h("strong", {}, figure), noun)),
+    ),
     ui.action("Sync now", "sync", {}),
   );
 }
@@ -51,9 +68,18 @@ function verdict(fleet) {
 function problems() {
   const isOpen = Boolean(current().params.problems);
   const answer = use("FindingPage", "problems", { limit: isOpen ? 1000 : PROBLEMS_SHOWN });
-  if (answer.error) return ui.card("Problems", null, ui.when(answer, () => null));
+  if (answer.error)
+    return ui.card(
+      "Problems",
+      null,
+      ui.when(answer, () => null),
+    );
   const { items, total } = answer.data ?? { items: [], total: 0 };
-  const toggle = h("a", { href: here({ problems: isOpen ? null : "all" }) }, isOpen ? "Show fewer" : `Show all ${total.toLocaleString("en")}`);
+  const toggle = h(
+    "a",
+    { href: here({ problems: isOpen ? null : "all" }) },
+    isOpen ? "Show fewer" : `Show all ${total.toLocaleString("en")}`,
+  );
   return total > 0 && ui.card("Problems", total > PROBLEMS_SHOWN && toggle, ui.problemList(items));
 }
 
@@ -70,7 +96,17 @@ function cell(app, cluster, isDense) {
   const label = `${ui.appName(app.id).name} on ${cluster}: ${found.sync}, ${found.health}${ready && `, ${ready} ready`}`;
   // The keyboard reaches each cluster through the app's own page, and is spared thousands of stops here.
   const attributes = { href: link(`apps/${app.id}`, { cluster }), title: label, "aria-label": label, tabindex: -1 };
-  const detail = h("span", {}, words, h("small", {}, found.state === "Healthy" || found.state === "Unhealthy" ? found.sync : found.health, ready && ` · ${ready}`));
+  const detail = h(
+    "span",
+    {},
+    words,
+    h(
+      "small",
+      {},
+      found.state === "Healthy" || found.state === "Unhealthy" ? found.sync : found.health,
+      ready && ` · ${ready}`,
+    ),
+  );
   return h("td", {}, h("a.cell", attributes, ui.sign(tone), !isDense && detail));
 }
 
@@ -82,17 +118,51 @@ function matrix(apps, clusters) {
   const isDense = clusters.length > ROOMY_COLUMNS;
   /** @param {Schemas["Cluster"]} cluster */
   const column = ({ name, region, ready }) =>
-    h("th", { scope: "col" }, h("a", { href: link(`clusters/${name}`), tabindex: -1 }, name, ready === false && (isDense ? " ✕" : " (not ready)")), !isDense && h("small", {}, region));
+    h(
+      "th",
+      { scope: "col" },
+      h(
+        "a",
+        { href: link(`clusters/${name}`), tabindex: -1 },
+        name,
+        ready === false && (isDense ? " ✕" : " (not ready)"),
+      ),
+      !isDense && h("small", {}, region),
+    );
   /** @param {Schemas["App"]} app */
   const row = (app) => {
     const { name, kind } = ui.appName(app.id);
-    const head = h("a.cell", { href: link(`apps/${app.id}`), title: ui.STATES[app.state][1] }, ui.sign(ui.STATES[app.state][0]), h("span", {}, name, h("small", {}, `${kind} · ${ui.count(app.templates, "template")}`)));
-    return h("tr", {}, h("th", { scope: "row" }, head), clusters.map((cluster) => cell(app, cluster.name, isDense)));
+    const head = h(
+      "a.cell",
+      { href: link(`apps/${app.id}`), title: ui.STATES[app.state][1] },
+      ui.sign(ui.STATES[app.state][0]),
+      h("span", {}, name, h("small", {}, `${kind} · ${ui.count(app.templates, "template")}`)),
+    );
+    return h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, head),
+      clusters.map((cluster) => cell(app, cluster.name, isDense)),
+    );
   };
   const legend = Object.values(ui.STATES).filter(([, words]) => words !== "Not deployed");
   return [
-    h("div.scroll", { tabindex: 0 }, h(`table.matrix${isDense ? ".dense" : ""}`, {}, h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "App"), clusters.map(column))), h("tbody", {}, apps.items.map(row)))),
-    isDense && h("p.legend", {}, legend.map((state) => ui.badge(...state))),
+    h(
+      "div.scroll",
+      { tabindex: 0 },
+      h(
+        `table.matrix${isDense ? ".dense" : ""}`,
+        {},
+        h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "App"), clusters.map(column))),
+        h("tbody", {}, apps.items.map(row)),
+      ),
+    ),
+    isDense &&
+      h(
+        "p.legend",
+        {},
+        legend.map((state) => ui.badge(...state)),
+      ),
     ui.pager(apps, PAGE),
   ];
 }
@@ -100,7 +170,10 @@ function matrix(apps, clusters) {
 export function fleetPage() {
   const { q, state, offset, clusters } = current().params;
   const columns = use("ClusterPage", "clusters", { q: clusters, limit: 1000 });
-  const nothing = q || state ? "No app matches." : "No app is deployed yet. Commit a manifest, and a PropagationPolicy that selects it.";
+  const nothing =
+    q || state
+      ? "No app matches."
+      : "No app is deployed yet. Commit a manifest, and a PropagationPolicy that selects it.";
   return [
     ui.when(use("Fleet", "fleet"), verdict),
     problems(),

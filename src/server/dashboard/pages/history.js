@@ -6,11 +6,25 @@ import { use } from "../store.js";
 const PAGE = 50;
 
 /** @type {Record<Schemas["CommitOutcome"] | Schemas["HistoryKind"], ui.Tone>} */
-const TONES = { Deploying: "busy", Applied: "warn", Deployed: "good", Failed: "bad", Refused: "bad", Replaced: "wait", Commit: "none", Failover: "warn", Drift: "busy", Action: "good" };
+const TONES = {
+  Deploying: "busy",
+  Applied: "warn",
+  Deployed: "good",
+  Failed: "bad",
+  Refused: "bad",
+  Replaced: "wait",
+  Commit: "none",
+  Failover: "warn",
+  Drift: "busy",
+  Action: "good",
+};
 
 /** @param {Schemas["HistoryEntry"]} entry */
 function item({ at, kind, title, who, commit, outcome, cause, seconds, changes, more }) {
-  const summary = kind === "Commit" ? `${ui.count(changes.length, "change")}${more ? `, and ${ui.count(more, "more write")}` : ""}` : "Where they went";
+  const summary =
+    kind === "Commit"
+      ? `${ui.count(changes.length, "change")}${more ? `, and ${ui.count(more, "more write")}` : ""}`
+      : "Where they went";
   const rows = changes.map(({ action, template, clusters }) => [template, ui.sentence(action), clusters.join(", ")]);
   return h(
     "li",
@@ -20,7 +34,14 @@ function item({ at, kind, title, who, commit, outcome, cause, seconds, changes, 
       "div",
       {},
       h("p", {}, commit && [ui.commitId(commit), " "], title),
-      h("p.muted", {}, who && `${who}, `, ui.ago(at), seconds !== null && `, took ${ui.duration(seconds)}`, outcome === "Deployed" && !changes.length && ", changed nothing"),
+      h(
+        "p.muted",
+        {},
+        who && `${who}, `,
+        ui.ago(at),
+        seconds !== null && `, took ${ui.duration(seconds)}`,
+        outcome === "Deployed" && !changes.length && ", changed nothing",
+      ),
       cause && h("p.muted", {}, cause),
       changes.length > 0 && h("details", {}, h("summary", {}, summary), ui.table(["Object", "What", "Clusters"], rows)),
     ),
@@ -29,14 +50,22 @@ function item({ at, kind, title, who, commit, outcome, cause, seconds, changes, 
 
 export function historyPage() {
   const { q, kind, offset } = current().params;
-  const kinds = [["", "Everything"], ["Commit", "Commits"], ["Failover", "Failovers"], ["Drift", "Drift repairs"], ["Action", "Actions"]];
+  const kinds = [
+    ["", "Everything"],
+    ["Commit", "Commits"],
+    ["Failover", "Failovers"],
+    ["Drift", "Drift repairs"],
+    ["Action", "Actions"],
+  ];
   return [
     h("header.title", {}, h("h1", {}, "History")),
     ui.card(
       "Newest first",
       [ui.search("Search"), ui.choice("Kind", "kind", kinds)],
       ui.when(use("HistoryEntryPage", "history", { q, kind, offset, limit: PAGE }), (page) =>
-        page.total ? [h("ul.problems", {}, page.items.map(item)), ui.pager(page, PAGE)] : ui.empty(q || kind ? "Nothing matches." : "Nothing has happened yet."),
+        page.total
+          ? [h("ul.problems", {}, page.items.map(item)), ui.pager(page, PAGE)]
+          : ui.empty(q || kind ? "Nothing matches." : "Nothing has happened yet."),
       ),
     ),
   ];

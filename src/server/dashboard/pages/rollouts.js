@@ -36,11 +36,18 @@ function stage({ name, needsPromotion, clusters }) {
       "div.group",
       {},
       ui.badge(STEPS[state], [state, heldAt && [" at ", ui.commitId(heldAt)]]),
-      group.length > 6 ? h("details", {}, h("summary", {}, ui.count(group.length, "cluster")), names) : h("p", {}, names),
+      group.length > 6
+        ? h("details", {}, h("summary", {}, ui.count(group.length, "cluster")), names)
+        : h("p", {}, names),
       waitingFor && h("p.muted", {}, `Waits for ${waitingFor}`),
     );
   };
-  return h("li", {}, h("h3", {}, name, needsPromotion && h("span.muted", {}, " · manual")), [...alike.values()].map(lines));
+  return h(
+    "li",
+    {},
+    h("h3", {}, name, needsPromotion && h("span.muted", {}, " · manual")),
+    [...alike.values()].map(lines),
+  );
 }
 
 /** @param {Schemas["Rollout"]} rollout */
@@ -53,14 +60,55 @@ function rollout({ name, change, state, reason, stages, decisions }) {
   const question = `Let ${name}, as of ${what}, go to stage ${gate}?${isEarly ? " The stages before it are not done. It will open with no further question once they are." : ""}`;
   const tools = [
     ui.badge(...STATES[state]),
-    isStopped && ui.action("Try again", "rollouts/promote", { name, change, stage: "" }, { question: `Have ${name} try the same change again?` }),
-    !isStopped && gate && ui.action(`Promote to ${gate}${isEarly ? " in advance" : ""}`, "rollouts/promote", { name, change, stage: gate }, { primary: !isEarly, question }),
-    state !== "Complete" && state !== "Aborted" && ui.action("Abort", "rollouts/abort", { name, change }, { question: `Return every cluster of ${name} to its last good version?` }),
+    isStopped &&
+      ui.action(
+        "Try again",
+        "rollouts/promote",
+        { name, change, stage: "" },
+        { question: `Have ${name} try the same change again?` },
+      ),
+    !isStopped &&
+      gate &&
+      ui.action(
+        `Promote to ${gate}${isEarly ? " in advance" : ""}`,
+        "rollouts/promote",
+        { name, change, stage: gate },
+        { primary: !isEarly, question },
+      ),
+    state !== "Complete" &&
+      state !== "Aborted" &&
+      ui.action(
+        "Abort",
+        "rollouts/abort",
+        { name, change },
+        { question: `Return every cluster of ${name} to its last good version?` },
+      ),
   ];
   /** @param {Schemas["Decision"]} decision */
-  const decided = ({ action, stage, by, at }) => h("p.note.muted", {}, { Promote: `Promoted to ${stage}`, Abort: "Aborted", Retry: "Tried again" }[action], ` by ${by}, `, ui.ago(at));
-  const target = state !== "Complete" && h("p.note", {}, `It brings its templates to ${what}. `, h("a", { href: link("history", { kind: "Commit" }) }, "See what has changed"));
-  return ui.card(name, tools, target, reason && h("p.note", {}, `It ${reason}.`), h("ol.stages", {}, stages.map(stage)), decisions?.map(decided));
+  const decided = ({ action, stage, by, at }) =>
+    h(
+      "p.note.muted",
+      {},
+      { Promote: `Promoted to ${stage}`, Abort: "Aborted", Retry: "Tried again" }[action],
+      ` by ${by}, `,
+      ui.ago(at),
+    );
+  const target =
+    state !== "Complete" &&
+    h(
+      "p.note",
+      {},
+      `It brings its templates to ${what}. `,
+      h("a", { href: link("history", { kind: "Commit" }) }, "See what has changed"),
+    );
+  return ui.card(
+    name,
+    tools,
+    target,
+    reason && h("p.note", {}, `It ${reason}.`),
+    h("ol.stages", {}, stages.map(stage)),
+    decisions?.map(decided),
+  );
 }
 
 /** @param {Schemas["PrunePage"]} held */
@@ -70,7 +118,12 @@ function prunes({ items, total }) {
   return ui.card(
     "Held deletions",
     approval && ui.action(`Approve ${ui.count(total, "deletion")}`, "prunes/approve", { approval }, { question }),
-    total ? ui.table(["Object", "Cluster", "Held because"], items.map(({ object, cluster, reason }) => [object, ui.clusterLink(cluster), ui.sentence(reason)])) : ui.empty("The prune brake holds nothing."),
+    total
+      ? ui.table(
+          ["Object", "Cluster", "Held because"],
+          items.map(({ object, cluster, reason }) => [object, ui.clusterLink(cluster), ui.sentence(reason)]),
+        )
+      : ui.empty("The prune brake holds nothing."),
     total > items.length && h("p.note.muted", {}, `And ${ui.count(total - items.length, "more deletion")}.`),
   );
 }
@@ -79,7 +132,12 @@ export function rolloutsPage() {
   const { q, offset } = current().params;
   const held = use("PrunePage", "prunes", { limit: PRUNES_SHOWN });
   const none = q ? "No rollout matches." : "There is no RolloutPolicy, so each change goes to all clusters at once.";
-  const rollouts = ui.when(use("RolloutPage", "rollouts", { q, offset, limit: PAGE }), (page) => (page.total ? [page.items.map(rollout), ui.pager(page, PAGE)] : h("section.card", {}, ui.empty(none))));
+  const rollouts = ui.when(use("RolloutPage", "rollouts", { q, offset, limit: PAGE }), (page) =>
+    page.total ? [page.items.map(rollout), ui.pager(page, PAGE)] : h("section.card", {}, ui.empty(none)),
+  );
   const parts = [rollouts, ui.when(held, prunes)];
-  return [h("header.title", {}, h("h1", {}, "Rollouts"), h("div.tools", {}, ui.search("Search"))), held.data?.total ? parts.reverse() : parts];
+  return [
+    h("header.title", {}, h("h1", {}, "Rollouts"), h("div.tools", {}, ui.search("Search"))),
+    held.data?.total ? parts.reverse() : parts,
+  ];
 }

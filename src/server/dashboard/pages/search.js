@@ -4,10 +4,16 @@ import { current, here } from "../route.js";
 import { use } from "../store.js";
 
 const PAGE = 50;
-const EXAMPLES = ["kind:Pod image:nginx cluster:eu-*", "kind:Pod -status:Running,Succeeded", "kind:Event Warning", "label:app=web"];
+const EXAMPLES = [
+  "kind:Pod image:nginx cluster:eu-*",
+  "kind:Pod -status:Running,Succeeded",
+  "kind:Event Warning",
+  "label:app=web",
+];
 
 /** @param {Schemas["Found"]} found */
-const exactly = ({ cluster, kind, namespace, name }) => `cluster:${cluster} kind:${kind} ${namespace && `ns:${namespace} `}name:"${name}"`;
+const exactly = ({ cluster, kind, namespace, name }) =>
+  `cluster:${cluster} kind:${kind} ${namespace && `ns:${namespace} `}name:"${name}"`;
 
 /** @param {Schemas["Found"]} found */
 const row = (found) => [
@@ -33,21 +39,36 @@ const opened = (q) =>
 /** @param {Schemas["Findings"]} findings */
 function results(findings) {
   const { kinds, warnings, items, total } = findings;
-  if (!kinds.length) return ui.empty("Nothing is cached. Add a ResourceRegistry to the repository, to choose the kinds and clusters.");
+  if (!kinds.length)
+    return ui.empty("Nothing is cached. Add a ResourceRegistry to the repository, to choose the kinds and clusters.");
   return [
-    warnings.length > 0 && h("ul.problems", {}, warnings.map((warning) => h("li", {}, ui.badge("warn", "Warning"), h("div", {}, warning)))),
-    total ? ui.table(["Name", "Kind", "Namespace", "Cluster", "Status", "Detail", "Created"], items.map(row)) : ui.empty(`Nothing matches among the cached kinds: ${kinds.join(", ")}.`),
+    warnings.length > 0 &&
+      h(
+        "ul.problems",
+        {},
+        warnings.map((warning) => h("li", {}, ui.badge("warn", "Warning"), h("div", {}, warning))),
+      ),
+    total
+      ? ui.table(["Name", "Kind", "Namespace", "Cluster", "Status", "Detail", "Created"], items.map(row))
+      : ui.empty(`Nothing matches among the cached kinds: ${kinds.join(", ")}.`),
     ui.pager(findings, PAGE),
   ];
 }
 
 export function searchPage() {
   const { q, offset, open } = current().params;
-  const examples = EXAMPLES.map((example, index) => [index > 0 && " · ", h("a", { href: here({ q: example, offset: null }) }, h("code", {}, example))]);
+  const examples = EXAMPLES.map((example, index) => [
+    index > 0 && " · ",
+    h("a", { href: here({ q: example, offset: null }) }, h("code", {}, example)),
+  ]);
   return [
     h("header.title", {}, h("h1", {}, "Search"), h("p.muted", {}, "Try ", examples)),
     open && opened(open),
-    h("div.finder", { "data-key": "finder" }, ui.search("Words, or kind: name: ns: cluster: image: label: node: status:")),
+    h(
+      "div.finder",
+      { "data-key": "finder" },
+      ui.search("Words, or kind: name: ns: cluster: image: label: node: status:"),
+    ),
     ui.card("Results", null, ui.when(use("Findings", "search", { q, offset, limit: PAGE }), results)),
   ];
 }

@@ -1,0 +1,177 @@
+//! The HelmRelease kind, and what Helm's annotations on a chart's objects mean.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::identity::GroupKind;
+use super::names::{is_dns_label, is_dns_subdomain};
+use crate::allow_list::has_credentials;
+use crate::json::annotation;
+use crate::problem::{Findings, Validate};
+use crate::time::Period;
+
+const NAME_LIMIT: usize = 53;
+
+pub(crate) fn is_release(kind: &GroupKind) -> bool {
+    kind.pair() == ("flotilla.dev", "HelmRelease")
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ReleaseSpec {
+    pub chart: ChartRef,
+    #[serde(default)]
+    pub values: Map<String, Value>,
+    #[serde(default)]
+    pub values_files: Vec<String>,
+    pub release_name: Option<String>,
+    pub target_namespace: Option<String>,
+    /// How often a version range is resolved again.
+    #[serde(default = "default_interval")]
+    pub interval: Period,
+    #[serde(default)]
+    pub install: Install,
+    #[serde(default)]
+    pub upgrade: Upgrade,
+}
+
+fn default_interval() -> Period {
+    Period::seconds(600)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChartRef {
+    pub path: String,
+    pub repository: String,
+    pub name: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Install {
+    pub disable_hooks: bool,
+    pub crds: Crds,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub enum Crds {
+    #[default]
+    #[serde(alias = "Create")]
+    CreateReplace,
+    Skip,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Upgrade {
+    pub disable_hooks: bool,
+}
+
+pub fn is_release_name(name: &str) -> bool {
+    name.len() <= NAME_LIMIT && is_dns_subdomain(name)
+}
+
+impl ChartRef {
+    /// What is wrong with a chart in a repository or registry, as field, cause and hint.
+    pub fn remote_flaw(&self) -> Option<(&'static str, &'static str, &'static str)> {
+        let is_repository = |url: &url::Url| url.has_host() && ["https", "http", "oci"].contains(&url.scheme());
+        let Some(url) = url::Url::parse(&self.repository).ok().filter(is_repository) else {
+            return Some(("repository", "not the address of a chart repository", "start it with https:// or oci://"));
+        };
+        if has_credentials(&url) || url.query().is_some() {
+            let hint = "give them with --chart-credentials";
+            return Some(("repository", "credentials do not belong in the repository", hint));
+        }
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if !self.name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !self.name.chars().all(is_plain) {
+            return Some(("name", "not a chart's name", "use letters, digits, `-`, `_` and `.`"));
+        }
+        if self.version.trim().is_empty() {
+            let hint =
+                "give a version, or a range such as `1.x`; '*' takes each new version, major ones too, with no commit";
+            return Some(("version", "no version is given", hint));
+        }
+        None
+    }
+
+    /// Whether `version` names one version, which never needs resolving again.
+    pub fn is_exact(&self) -> bool {
+        semver::Version::parse(self.version.trim_start_matches('v')).is_ok()
+    }
+}
+
+impl Validate for ReleaseSpec {
+    fn validate(&self, findings: &mut Findings) {
+        let chart = &self.chart;
+        let is_remote = [&chart.repository, &chart.name, &chart.version].iter().any(|field| !field.is_empty());
+        if chart.path.is_empty() != is_remote {
+            findings.error(
+                "spec.chart",
+                "a chart has one source",
+                "give `path`, or `repository`, `name` and `version`",
+            );
+        } else if is_remote && let Some((field, cause, hint)) = chart.remote_flaw() {
+            findings.error(format!("spec.chart.{field}"), cause, hint);
+        }
+        if self.release_name.as_ref().is_some_and(|name| !is_release_name(name)) {
+            findings.error(
+                "spec.releaseName",
+                "not a release name",
+                "use at most 53 lower-case letters, digits and `-`",
+            );
+        }
+        if self.target_namespace.as_ref().is_some_and(|name| !is_dns_label(name)) {
+            findings.error("spec.targetNamespace", "not valid", "use lower case, digits and `-`");
+        }
+        if self.interval.0.as_secs() == 0 {
+            findings.error("spec.interval", "must be at least 1s", "to stay on one version, name it exactly");
+        }
+    }
+}
+
+/// The chart that a release resolved to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ChartVersion {
+    pub chart: String,
+    pub version: String,
+    /// `sha256:` and the sum of the archive, or of the folder's files.
+    pub digest: String,
+}
+
+/// The events at which Flotilla runs hooks.
+pub const HOOK_EVENTS: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    pub events: Vec<String>,
+    pub weight: i64,
+    pub deleted_on_success: bool,
+    pub deleted_on_failure: bool,
+}
+
+impl Hook {
+    /// `None` for an object that is not a hook.
+    pub fn of(object: &Value) -> Option<Self> {
+        let list =
+            |key| Some(annotation(object, key)?.split(',').map(|word| word.trim().to_lowercase()).collect::<Vec<_>>());
+        let deleted =
+            |policy: &str| list("helm.sh/hook-delete-policy").is_some_and(|list| list.iter().any(|p| p == policy));
+        Some(Self {
+            events: list("helm.sh/hook")?,
+            weight: annotation(object, "helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            deleted_on_success: deleted("hook-succeeded"),
+            deleted_on_failure: deleted("hook-failed"),
+        })
+    }
+}
+
+/// Whether a chart's object outlives its release. Helm never deletes what is in `crds/`.
+pub(crate) fn is_kept(object: &Value) -> bool {
+    GroupKind::of(object).is_crd()
+        || annotation(object, "helm.sh/resource-policy")
+            .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}

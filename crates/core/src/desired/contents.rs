@@ -1,0 +1,122 @@
+//! A revision's files, each parsed and checked as far as it can be alone.
+
+use std::sync::Arc;
+
+use super::chart::ChartFolder;
+use super::config::{self, Config};
+use super::manifest::{self, Manifest};
+use super::{ingress, template_checks};
+use crate::api::cluster::Cluster;
+use crate::api::object::Object;
+use crate::budget::Cost;
+use crate::digest::Digest;
+use crate::problem::Problem;
+use crate::vault::Vault;
+use crate::yaml::{self, Document};
+
+/// One file's content, or one kustomization's output, checked as far as it can be alone.
+#[derive(Default)]
+pub struct ParsedFile {
+    pub path: String,
+    pub version: Digest,
+    pub cost: Cost,
+    /// Decrypting the file failed, and may succeed with other keys.
+    pub is_locked: bool,
+    pub templates: Vec<Manifest>,
+    pub releases: Vec<Manifest>,
+    pub configs: Vec<Config>,
+    pub problems: Vec<Problem>,
+}
+
+impl ParsedFile {
+    /// `mask` replaces encrypted values with masks, and puts what they decrypt to in the vault.
+    pub fn new(path: &str, bytes: &[u8], version: Digest, mask: impl FnOnce(&mut [Document], &mut Vault)) -> Self {
+        let mut parsed = Self { path: path.into(), version, ..Default::default() };
+        let (mut documents, cost) = yaml::read_with_cost(path, bytes, &mut parsed.problems);
+        parsed.cost = cost;
+        let mut vault = Vault::default();
+        mask(&mut documents, &mut vault);
+        parsed.add(documents, vault);
+        parsed
+    }
+
+    pub fn add(&mut self, documents: Vec<Document>, vault: Vault) {
+        self.is_locked = vault.has_failed();
+        for manifest in manifest::from_documents(documents, vault, &mut self.problems) {
+            self.add_manifest(ingress::as_ingress(manifest));
+        }
+        self.templates.shrink_to_fit();
+        self.configs.shrink_to_fit();
+    }
+
+    /// Files a manifest as a template, a release or a config, unless it has an error.
+    fn add_manifest(&mut self, manifest: Manifest) {
+        if config::is_config(&manifest.object) {
+            match config::parse(&manifest, &mut self.problems) {
+                Some(Config::Release) => self.releases.push(manifest),
+                Some(config) => self.configs.push(config),
+                None => {}
+            }
+        } else if template_checks::check(&manifest, &mut self.problems) {
+            self.templates.push(Manifest { object: Object::as_text(&manifest.object), ..manifest });
+        }
+    }
+
+    pub fn is_reusable_for(&self, version: Digest) -> bool {
+        self.version == version && !self.is_locked
+    }
+}
+
+/// A revision's files, parsed. [`super::Desired::assemble`] joins them.
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub root: String,
+    pub files: Arc<Vec<Arc<ParsedFile>>>,
+    /// Each HelmRelease, with its chart if that is in the repository.
+    pub releases: Vec<(Manifest, Option<Arc<ChartFolder>>)>,
+    pub problems: Vec<Problem>,
+    /// Clusters that were discovered. One in the files takes precedence.
+    pub joined: Vec<Arc<Cluster>>,
+}
+
+impl Contents {
+    pub fn of_files(files: Vec<Arc<ParsedFile>>) -> Self {
+        Self { files: files.into(), ..Self::default() }
+    }
+
+    /// A revision that is not to be read at all.
+    pub fn refused(problem: Problem) -> Self {
+        Self { problems: vec![problem], ..Self::default() }
+    }
+
+    pub fn joined_by(&self, clusters: &[Arc<Cluster>]) -> Self {
+        Self { joined: clusters.into(), ..self.clone() }
+    }
+
+    /// Whether reading the same revision again may go better, as when a server is back or a key is added.
+    pub fn may_improve(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+            || self.files.iter().any(|file| file.is_locked)
+            || self.releases.iter().any(|(release, _)| release.vault.has_failed())
+    }
+
+    /// Every valid Cluster, even if the revision as a whole does not load.
+    pub fn clusters(&self) -> Vec<Arc<Cluster>> {
+        let configs = self.files.iter().flat_map(|file| &file.configs);
+        configs
+            .filter_map(|config| if let Config::Cluster(_, cluster) = config { Some(cluster.clone()) } else { None })
+            .collect()
+    }
+
+    /// Equal for two readings that found the same. For a folder, this takes the place of a commit id in approvals, so
+    /// the tuples are format.
+    pub fn digest(&self) -> Digest {
+        let files = self.files.iter().map(|file| (&file.path, file.version, file.is_locked));
+        let releases = self.releases.iter().map(|(release, _)| (release.digest, release.vault.has_failed()));
+        Digest::of(&(&self.problems, files.collect::<Vec<_>>(), releases.collect::<Vec<_>>()))
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}

@@ -1,0 +1,66 @@
+//! SHA-256 digests of content.
+//!
+//! [`Digest::of`] hashes a value's JSON, so the names and the order of fields count, and so does a new field. The
+//! digests below outlive the process and are part of Flotilla's format. `plan/tests/digests.rs` records their values.
+//!
+//! | Digest | Made in | If its value changed, an upgrade would |
+//! |---|---|---|
+//! | A manifest, with its stamp | `plan::render` | write every object again |
+//! | A template | `desired::template` | count every template as edited |
+//! | A placement | `api::placement_digest` | schedule every workload again |
+//! | A cluster's capacity | `plan::fleet` | forget the replicas that are reserved there |
+//! | A rollout's versions and its change | `plan::rollout` | restart rollouts, and drop their decisions |
+//! | A suspended object's name | `plan::gate` | forget which objects are suspended |
+//! | Deletions, approvals, decisions | `api::approval`, `api::progress` | void approvals and signatures |
+//! | A binding's name | `published::objects` | rename files on the status branch |
+//! | A folder's contents | `desired::contents` | void the approvals for that folder |
+//! | The stand-ins for encrypted values | `vault::mask` | change what charts render |
+//!
+//! The other digests in this crate are cache keys. Agents receive those of the interpreter, but only compare them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of_bytes(bytes: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(bytes.as_ref()).into())
+    }
+
+    /// The digest of a value's JSON form. Maps are sorted, so the order of keys in a file does not matter.
+    pub fn of(value: &impl Serialize) -> Self {
+        Self::of_bytes(serde_json::to_vec(value).expect("digested types have string keys"))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes).ok().map(|()| Self(bytes))
+    }
+
+    /// Enough to tell versions of one thing apart.
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..8])
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a digest"))
+    }
+}

@@ -1,0 +1,185 @@
+//! What is known of the fleet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::api::approval::{Action, Collateral};
+use crate::api::binding::{Binding, Health};
+use crate::api::checkpoint::{Checkpoint, PinnedRevision};
+use crate::api::cluster::{Apis, Cluster, ClusterStatus};
+use crate::api::identity::{BindingKey, GroupKind, Identity};
+use crate::api::marks::{self, Stamp};
+use crate::api::progress::Decisions;
+use crate::api::taint::Taint;
+use crate::desired::{Desired, Scopes};
+use crate::digest::Digest;
+use crate::json::{annotation, items, label};
+use crate::map::Map;
+use crate::time::Timestamp;
+
+/// `clusters`, `bindings`, `decisions` and `joined` are what the status store holds. The rest exists only while members are connected.
+#[derive(Clone, Default)]
+pub struct Observed {
+    pub clusters: BTreeMap<String, ObservedCluster>,
+    pub bindings: Map<BindingKey, Arc<Binding>>,
+    pub live: BTreeMap<String, Arc<MemberState>>,
+    /// Some member has not been heard from yet, and is still within its first few seconds.
+    pub awaiting: bool,
+    /// The earlier revisions that the last plan asked for. `None` for one that cannot be had.
+    pub editions: BTreeMap<PinnedRevision, Option<Arc<Desired>>>,
+    pub decisions: Decisions,
+    /// The members that Cluster API discovery found.
+    pub joined: Vec<Arc<Cluster>>,
+    /// While the revision is unconfirmed: the commit that each member's writer record names, if any.
+    pub last_commits: BTreeMap<String, String>,
+    /// While it is unconfirmed: the digest of every work that it has given so far.
+    pub own_digests: imbl::HashSet<Digest>,
+}
+
+impl Observed {
+    pub fn apis(&self) -> impl Iterator<Item = &Apis> {
+        self.clusters.values().map(|cluster| &cluster.status.apis)
+    }
+
+    pub fn scopes(&self) -> Scopes {
+        let served = self.apis().flat_map(|apis| &apis.api_enablements);
+        let resources = served.flat_map(|api| api.resources.iter().map(move |resource| (api, resource)));
+        resources.filter_map(|(api, r)| Some((GroupKind::new(&api.group_version, &r.kind), r.namespaced?))).collect()
+    }
+
+    pub fn copy(&self, cluster: &str, identity: &Identity) -> Option<&ObservedObject> {
+        self.live.get(cluster)?.copies.get(identity).map(Arc::as_ref)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObservedCluster {
+    /// Every taint in force, with the time when each NoExecute taint was first seen.
+    pub taints: Vec<Taint>,
+    pub status: Arc<ClusterStatus>,
+}
+
+/// One member's own account of what it holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemberState {
+    /// The last probe succeeded.
+    pub answering: bool,
+    /// When that last changed.
+    pub since: Timestamp,
+    /// Every kind in the inventory has been listed, or is in `unknown_kinds`.
+    pub listed: bool,
+    /// Tells two names for one cluster apart from two clusters.
+    pub physical_id: String,
+    /// The source that its inventory names, if it has one.
+    pub source: Option<String>,
+    /// The Cluster that its inventory names, if it does.
+    pub cluster: Option<String>,
+    /// How many objects it had when the brake began to hold, or zero. New objects must not dilute the share.
+    pub braked_total: usize,
+    /// As its inventory has them stored.
+    pub notes: Checkpoint,
+    /// Its inventory has been read, so `notes` is no guess.
+    pub has_notes: bool,
+    pub copies: Map<Identity, Arc<ObservedObject>>,
+    pub unknown_kinds: BTreeSet<GroupKind>,
+    /// For each workload, since when each of its pods has been unschedulable.
+    pub unschedulable: Map<Identity, Vec<Timestamp>>,
+    /// By uid.
+    pub surveys: BTreeMap<String, Survey>,
+    /// Its agent neither makes surveys nor stores approvals.
+    pub has_old_agent: bool,
+}
+
+/// What a member has found out about deleting one object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    pub collateral: Collateral,
+    /// The digest of a work that the server refused for an immutable field, and that only a recreation can apply.
+    pub refused_update: Option<Digest>,
+}
+
+/// What an object itself says against its deletion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// Karmada's `deletion-protected`.
+    Label,
+    /// A StatefulSet's `whenDeleted: Delete`.
+    Claims,
+}
+
+impl Guard {
+    pub fn of_label(value: Option<&str>) -> Option<Self> {
+        (value == Some("Always")).then_some(Self::Label)
+    }
+
+    fn of_spec(object: &Value) -> Option<Self> {
+        let spec = &object["spec"];
+        let deletes_claims = spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
+        (deletes_claims && !items(&spec["volumeClaimTemplates"]).is_empty()).then_some(Self::Claims)
+    }
+}
+
+impl MemberState {
+    /// Whether the object is known not to be there.
+    pub fn lacks(&self, identity: &Identity) -> bool {
+        self.answering
+            && self.listed
+            && !self.unknown_kinds.contains(&identity.kind)
+            && !self.copies.contains_key(identity)
+    }
+}
+
+/// A live object that is ours: it has our fleet's label and our field manager's entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObservedObject {
+    /// Empty for a Job that its TTL has removed, and that only the inventory remembers.
+    pub uid: String,
+    pub created: Option<Timestamp>,
+    pub digest: Option<Digest>,
+    pub stamp: Stamp,
+    pub terminating: bool,
+    pub paused: bool,
+    pub prune_disabled: bool,
+    pub guard: Option<Guard>,
+    /// For a StatefulSet with claim templates, the ordinals of its replicas, unless an autoscaler sets them.
+    pub claimed_ordinals: Option<std::ops::Range<u64>>,
+    pub health: Health,
+    pub status: Value,
+    /// Why health or status could not be interpreted.
+    pub trouble: Option<String>,
+}
+
+impl ObservedObject {
+    /// What our annotations on an object say, and what guards it.
+    pub fn marked_on(object: &Value) -> Self {
+        let guard = Guard::of_label(label(object, marks::KARMADA_DELETION_PROTECTED));
+        let mut copy = Self { guard, ..Self::marked_by(|key| annotation(object, key)) };
+        copy.read_spec(object);
+        copy
+    }
+
+    /// Notes what the spec says about claims that would go.
+    pub fn read_spec(&mut self, object: &Value) {
+        self.guard = self.guard.or(Guard::of_spec(object));
+        self.claimed_ordinals = super::shrink::claimed_ordinals(object);
+    }
+
+    /// What an approval of `action` is tied to. One for an update ends when the copy has changed.
+    pub fn instance_for(&self, action: Action) -> String {
+        match (action, self.digest) {
+            (Action::Recreate | Action::ScaleDown, Some(digest)) => format!("{}@{}", self.uid, digest.short()),
+            _ => self.uid.clone(),
+        }
+    }
+
+    pub fn marked_by<'a>(annotation: impl Fn(&'static str) -> Option<&'a str>) -> Self {
+        Self {
+            digest: annotation(marks::DIGEST).and_then(Digest::parse),
+            stamp: annotation(marks::STAMP).and_then(|stamp| serde_json::from_str(stamp).ok()).unwrap_or_default(),
+            prune_disabled: annotation(marks::PRUNE) == Some("disabled"),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Runs a program such as `helm` on a repository's behalf.
+//!
+//! The caller writes the inputs into a scratch folder, and gets back standard output or a [`ToolError`]. The program has a
+//! clean environment, writes only in that folder, and has no network unless the caller allows it.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use flotilla_core::problem::clipped;
+
+use super::confine::{Permissions, confine_child};
+use super::find::locate;
+use super::folders::create_private_folder;
+use super::run::{Limits, die_with_parent, finish};
+
+/// Far above the largest public charts, which render to under 20 MiB in a few seconds.
+const LIMITS: Limits = Limits { deadline: Duration::from_secs(120), output: 32 << 20 };
+/// What a program that fetches may see of the operator's environment.
+const NETWORK_VARIABLES: &str = "PATH SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO SSH_AUTH_SOCK HTTP_PROXY HTTPS_PROXY \
+    NO_PROXY http_proxy https_proxy no_proxy";
+/// What any program needs in order to start. Not all of `/usr` or `/etc`, where checkouts and keys are kept too.
+const SYSTEM_PATHS: &str = "/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/local/bin /usr/local/lib \
+    /usr/local/libexec /usr/share/zoneinfo /nix/store /home/linuxbrew/.linuxbrew /dev/random /dev/urandom \
+    /etc/ld.so.cache /etc/localtime /etc/passwd /etc/group /etc/nsswitch.conf /etc/ssl/openssl.cnf \
+    /etc/crypto-policies /usr/share/crypto-policies /etc/gcrypt /proc/sys/crypto";
+/// What a program that fetches needs besides: names, certificate authorities, and the settings of git and ssh.
+const NETWORK_PATHS: &str = "/etc/hosts /etc/host.conf /etc/resolv.conf /etc/gai.conf /etc/services /etc/ssl/certs \
+    /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/pki/ca-trust /etc/pki/tls/certs /etc/pki/tls/openssl.cnf \
+    /etc/ca-certificates /var/lib/ca-certificates /usr/share/ca-certificates /usr/local/share/ca-certificates \
+    /etc/gitconfig /etc/gitattributes /usr/local/etc/gitconfig /usr/share/git-core /usr/local/share/git-core \
+    /etc/ssh/ssh_config /etc/ssh/ssh_config.d /etc/ssh/ssh_known_hosts";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    /// The program ran and failed with this message. The same input would fail again.
+    #[error("{0}")]
+    Refused(String),
+    /// The program could not be run to its end. Another try may work.
+    #[error("{0:#}")]
+    Unavailable(#[from] anyhow::Error),
+}
+
+impl ToolError {
+    /// The message, at a length that suits a problem.
+    pub fn brief(&self) -> String {
+        clipped(&self.to_string(), 700)
+    }
+}
+
+pub struct Tool {
+    program: PathBuf,
+    scratch: tempfile::TempDir,
+    environment: Vec<(String, OsString)>,
+    permissions: Permissions,
+}
+
+impl Tool {
+    /// Blocks, and may download the program.
+    pub fn new(name: &str) -> Result<Self> {
+        let program = locate(name)?;
+        let scratch = tempfile::tempdir().context("no temporary folder")?;
+        let permissions = Permissions {
+            readable: SYSTEM_PATHS.split_whitespace().map(PathBuf::from).collect(),
+            writable: vec![scratch.path().into(), "/dev/null".into()],
+            has_network: false,
+        };
+        let mut tool = Self { program: program.clone(), scratch, environment: Vec::new(), permissions };
+        tool.allow_running(&program);
+        for (variable, folder) in [("HOME", "home"), ("TMPDIR", "tmp")] {
+            create_private_folder(&tool.path(folder))?;
+            tool.set(variable, tool.path(folder));
+        }
+        Ok(tool)
+    }
+
+    /// Allows the network, with the operator's proxies and certificate authorities.
+    pub fn with_network(mut self) -> Self {
+        for name in NETWORK_VARIABLES.split_whitespace() {
+            if let Some(value) = std::env::var_os(name) {
+                self.set(name, value);
+            }
+        }
+        for name in ["SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO"] {
+            self.permissions.readable.extend(std::env::split_paths(&std::env::var_os(name).unwrap_or_default()));
+        }
+        self.permissions.readable.extend(NETWORK_PATHS.split_whitespace().map(PathBuf::from));
+        self.permissions.has_network = true;
+        self
+    }
+
+    /// Lets the program read one more file or folder.
+    pub fn allow_reading(&mut self, path: &Path) {
+        self.permissions.readable.push(path.into());
+    }
+
+    /// Lets the program start another, with the libraries and helpers that were installed beside that one.
+    pub fn allow_running(&mut self, program: &Path) {
+        let Ok(program) = program.canonicalize() else { return };
+        // For `/opt/git/bin/git`, the prefix is `/opt/git`.
+        if let Some(prefix) = program.ancestors().nth(2) {
+            self.permissions
+                .readable
+                .extend(["lib", "lib64", "libexec", "etc/gitconfig"].map(|name| prefix.join(name)));
+        }
+        self.permissions.readable.push(program);
+    }
+
+    /// Sets a variable of the program's environment.
+    pub fn set(&mut self, variable: &str, value: impl AsRef<OsStr>) {
+        self.environment.push((variable.into(), value.as_ref().into()));
+    }
+
+    /// The full path of `name` in the scratch folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Writes a file in the scratch folder.
+    pub fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        let stays_inside = Path::new(name).components().all(|step| matches!(step, Component::Normal(_)));
+        ensure!(stays_inside, "`{name}` is not a plain path");
+        let path = self.path(name);
+        if let Some(folder) = path.parent() {
+            create_private_folder(folder)?;
+        }
+        std::fs::write(&path, content).with_context(|| format!("cannot write {name} to a temporary folder"))
+    }
+
+    /// Standard output. The scratch folder is the working directory.
+    pub fn run<S: AsRef<OsStr>>(
+        &self,
+        arguments: impl IntoIterator<Item = S>,
+        input: &[u8],
+    ) -> Result<Vec<u8>, ToolError> {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).current_dir(self.scratch.path()).env_clear().envs(self.environment.iter().cloned());
+        confine_child(die_with_parent(&mut command), &self.permissions)?;
+        let output = finish(&mut command, input, LIMITS)?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        Err(ToolError::Refused(self.failure_message(&output)))
+    }
+
+    /// Standard error on one line, without the scratch folder's path and the warnings that came before the error.
+    fn failure_message(&self, output: &Output) -> String {
+        let scratch = self.scratch.path().canonicalize().unwrap_or_default();
+        let stderr = String::from_utf8_lossy(&output.stderr).replace(&format!("{}/", scratch.display()), "");
+        let message = stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+        if message.is_empty() {
+            return format!("it failed ({})", output.status);
+        }
+        // With several errors, no single one is the cause.
+        match message.split_once("Error: ") {
+            Some((_, cause)) if !cause.contains("Error: ") => cause.into(),
+            _ => message,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tool_sees_no_variable_of_ours_and_writes_only_in_its_folder() {
+        let tool = Tool::new("env").unwrap();
+        let printed = String::from_utf8(tool.run([""; 0], b"").unwrap()).unwrap();
+        assert_eq!(printed.lines().filter_map(|line| line.split('=').next()).collect::<Vec<_>>(), ["HOME", "TMPDIR"]);
+        assert!(tool.write("a/../../b", b"").is_err() && tool.write("/b", b"").is_err());
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn the_kernel_keeps_a_tool_from_files_outside_its_folder() {
+        let outside = tempfile::NamedTempFile::new().unwrap();
+        let read = format!(": <{}", outside.path().display());
+        let write = format!("echo changed >{}", outside.path().display());
+        for mut tool in [Tool::new("bash").unwrap(), Tool::new("bash").unwrap().with_network()] {
+            tool.run(["-c", "echo inside >file && : <file"], b"").unwrap();
+            let refusal = tool.run(["-c", &read], b"").expect_err("this test needs Landlock");
+            assert!(refusal.to_string().contains("Permission denied"), "{refusal}");
+            tool.allow_reading(outside.path());
+            tool.run(["-c", &read], b"").unwrap();
+            assert!(tool.run(["-c", &write], b"").is_err());
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_tool_has_no_network_unless_it_is_to_fetch() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let connect = ["-c".into(), format!("echo >/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port())];
+        let refusal = Tool::new("bash").unwrap().run(&connect, b"").unwrap_err();
+        assert!(refusal.to_string().contains("Permission denied"), "{refusal}");
+        Tool::new("bash").unwrap().with_network().run(&connect, b"").unwrap();
+    }
+}

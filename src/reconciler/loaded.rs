@@ -1,0 +1,62 @@
+//! A revision whose files have been read, and how it becomes the desired state. Nothing here does I/O.
+
+use flotilla_core::desired::{Contents, Desired};
+use flotilla_core::interpret;
+use flotilla_core::plan::Observed;
+use flotilla_core::problem::{Location, Problem};
+use flotilla_repo::source::{CommitId, Revision};
+
+#[derive(Clone)]
+pub struct Loaded {
+    pub revision: Revision,
+    pub contents: Contents,
+    /// The remote, branch and path, as inventories name them.
+    pub source: String,
+    /// The commits since the last one synced that have the trailer `Flotilla-Prune: approve`.
+    pub trailers: Vec<CommitId>,
+    /// This is the last commit that was synced, met again after a restart.
+    pub was_active: bool,
+    /// The commit that was synced before this one, if that is certain.
+    pub previous: Option<String>,
+    /// This revision was active before a restart, and the remote has not said that it still is.
+    pub unconfirmed: bool,
+    pub fetched_at: std::time::Instant,
+}
+
+/// The result of asking the source once.
+#[derive(Default)]
+pub struct Fetched {
+    /// Why the source could not be read.
+    pub failure: Option<String>,
+    /// The tip, if it has changed since the last fetch.
+    pub tip: Option<Loaded>,
+    /// The last good revision, to use if none is active.
+    pub fallback: Option<Loaded>,
+}
+
+impl Loaded {
+    /// The commit, or for a folder a digest of what was read.
+    pub fn id(&self) -> String {
+        match &self.revision.commit {
+            Some(commit) => commit.id.to_string(),
+            None => format!("folder-{}", self.contents.digest().short()),
+        }
+    }
+
+    /// Refuses a revision with no Cluster, which would end all drift repair and erase every binding. With
+    /// `discovers_clusters` none is needed, since Cluster API may list some later.
+    pub fn assemble_to_deploy(&self, observed: &Observed, discovers_clusters: bool) -> Result<Desired, Vec<Problem>> {
+        let desired = self.assemble(observed)?;
+        if desired.clusters.is_empty() && !discovers_clusters {
+            let hint = "check --path and --branch, or add one";
+            return Err(vec![Problem::error(&Location::default(), "the repository has no Cluster", hint)]);
+        }
+        Ok(desired)
+    }
+
+    pub fn assemble(&self, observed: &Observed) -> Result<Desired, Vec<Problem>> {
+        let desired = Desired::assemble(&self.contents.joined_by(&observed.joined), &observed.scopes())?;
+        let problems = interpret::check(&desired);
+        if problems.is_empty() { Ok(desired) } else { Err(problems) }
+    }
+}

@@ -1,0 +1,190 @@
+//! Takes one member's plan and report, and returns the problems to show and how much work is left there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_cluster::applier::Outcome;
+use flotilla_core::api::approval::Action;
+use flotilla_core::api::identity::Identity;
+use flotilla_core::digest::Digest;
+use flotilla_core::plan::{BrakeReason, WaitReason};
+use flotilla_core::problem::{Location, Problem, count};
+use flotilla_core::review::preview::listed;
+
+use super::member_view::MemberView;
+
+/// Starts the problem that reports held deletions.
+pub const HELD_PRUNES: &str = "the prune brake holds";
+/// For how many held deletions a problem says what else would go. The status lists that for all of them.
+const SHOWN_COLLATERAL: usize = 5;
+const HOW_TO_APPROVE: &str =
+    "if it is meant, run `flotilla approve KIND/NAME`, or push a commit with the trailer `Flotilla-Prune: approve`";
+
+pub struct WorkCounts {
+    pub unfinished: usize,
+    /// Those of the unfinished that only wait for their turn.
+    pub waiting: usize,
+}
+
+/// A work or a removal that the member was given.
+struct Request<'a> {
+    identity: &'a Identity,
+    digest: Digest,
+    at: &'a Location,
+    wait_reason: Option<&'a WaitReason>,
+}
+
+enum RequestState {
+    /// Done, or suspended on purpose.
+    Settled,
+    Waiting,
+    Unfinished,
+}
+
+/// `cluster_at` is where the Cluster is defined. Of the works, only those in `needing_attention` are looked at.
+pub fn report_cluster(
+    member: MemberView,
+    cluster_at: &Location,
+    needing_attention: &BTreeSet<Identity>,
+    problems: &mut Vec<Problem>,
+) -> WorkCounts {
+    let counts = report_requests(member, needing_attention, problems);
+    report_held_deletions(member, problems);
+    for identity in needing_attention {
+        report_live_object(member, identity, problems);
+    }
+    report_cluster_state(member, cluster_at, counts.unfinished, problems);
+    counts
+}
+
+fn report_requests(
+    member: MemberView,
+    needing_attention: &BTreeSet<Identity>,
+    problems: &mut Vec<Problem>,
+) -> WorkCounts {
+    let not_yet_requested = member.planned.leaving.len() + member.planned.underway;
+    let can_progress = member.report.live.answering && member.report.paused.is_none();
+    let mut counts =
+        WorkCounts { unfinished: not_yet_requested, waiting: if can_progress { not_yet_requested } else { 0 } };
+
+    let nowhere = Location::default();
+    let works = needing_attention.iter().filter_map(|identity| {
+        let work = member.work(identity)?;
+        Some(Request { identity, digest: work.manifest.digest, at: &work.at, wait_reason: work.hold.as_ref() })
+    });
+    let removals = member.planned.work_set.removals.iter().map(|(identity, removal)| Request {
+        identity,
+        digest: Digest::of_bytes(&removal.uid),
+        at: &nowhere,
+        wait_reason: None,
+    });
+    for request in works.chain(removals) {
+        match report_request(member, &request, problems) {
+            RequestState::Settled => {}
+            RequestState::Unfinished => counts.unfinished += 1,
+            RequestState::Waiting => {
+                counts.unfinished += 1;
+                counts.waiting += 1;
+            }
+        }
+    }
+    counts
+}
+
+fn report_request(member: MemberView, request: &Request, problems: &mut Vec<Problem>) -> RequestState {
+    let Request { identity, at, .. } = *request;
+    let MemberView { name, report, .. } = member;
+    match member.outcome(identity, request.digest) {
+        Some(Outcome::Done(_)) => return RequestState::Settled,
+        Some(Outcome::Foreseen(what)) => problems.push(Problem::notice(at, format!("{identity} on {name} {what}"), "")),
+        Some(Outcome::Held(reason)) => match request.wait_reason {
+            // The plan has a problem of its own for values that cannot be decrypted.
+            Some(WaitReason::Locked(_)) => {}
+            Some(planned @ WaitReason::Waiting(_)) if planned.to_string() == *reason => return RequestState::Waiting,
+            Some(WaitReason::Suspended) => {
+                problems.push(Problem::warning(at, format!("{identity} is not applied on {name}: {reason}"), ""));
+                return RequestState::Settled;
+            }
+            // A paused cluster gets one problem, and not one for each object.
+            _ if report.paused.is_some() => {}
+            _ => problems.push(Problem::error(at, format!("{identity} on {name}: {reason}"), "")),
+        },
+        Some(Outcome::Failed(failure)) if report.live.answering => {
+            problems.push(Problem::error(at, format!("{identity} on {name}: {}", failure.cause), &failure.hint));
+        }
+        // A cluster that does not answer gets one problem too.
+        Some(Outcome::Failed(_)) | None => {}
+    }
+    RequestState::Unfinished
+}
+
+fn report_held_deletions(member: MemberView, problems: &mut Vec<Problem>) {
+    let MemberView { name, planned, .. } = member;
+    let nowhere = Location::default();
+    let mut by_reason: BTreeMap<&BrakeReason, BTreeSet<&Identity>> = BTreeMap::new();
+    for (identity, reason) in &planned.held {
+        by_reason.entry(reason).or_default().insert(identity);
+    }
+    for (reason, identities) in by_reason {
+        let names: Vec<_> = identities.iter().map(ToString::to_string).collect();
+        let shown = listed(&names);
+        let mut cause = format!("{HELD_PRUNES} {} on {name} ({shown}): {reason}", count(names.len(), "deletion"));
+        let with_collateral = planned
+            .deletions
+            .iter()
+            .map(|found| &found.deletion)
+            .filter(|deletion| !deletion.collateral.is_empty() && identities.contains(&deletion.identity()));
+        for deletion in with_collateral.take(SHOWN_COLLATERAL) {
+            cause += &format!("; {} would take along {}", deletion.identity(), deletion.collateral);
+        }
+        let hint = match reason {
+            BrakeReason::Unconfirmed => "restore the remote, or push a commit that loads",
+            BrakeReason::OldAgent => "upgrade the agent",
+            _ => HOW_TO_APPROVE,
+        };
+        problems.push(Problem::error(&nowhere, cause, hint));
+    }
+    for held in planned.held_deletions().filter(|held| held.deletion.action == Action::ScaleDown) {
+        problems.push(Problem::error(&nowhere, format!("{HELD_PRUNES} {}", held.deletion), HOW_TO_APPROVE));
+    }
+}
+
+fn report_live_object(member: MemberView, identity: &Identity, problems: &mut Vec<Problem>) {
+    let Some(object) = member.live_object(identity) else { return };
+    let work = member.work(identity);
+    let mut warn = |cause: &str, hint: &str| {
+        let at = work.map(|work| work.at.clone()).unwrap_or_default();
+        problems.push(Problem::warning(&at, format!("{identity} on {}: {cause}", member.name), hint));
+    };
+    if object.terminating && work.is_none() {
+        warn("it is terminating", "if this lasts, look at its finalizers; Flotilla never removes one");
+    }
+    if object.paused {
+        warn("it is paused, and is neither written nor deleted", "remove flotilla.dev/paused from the live object");
+    }
+    if let Some(cause) = &object.trouble {
+        warn(cause, "its health is Unknown until this is fixed");
+    }
+}
+
+fn report_cluster_state(member: MemberView, at: &Location, unfinished: usize, problems: &mut Vec<Problem>) {
+    let MemberView { name, planned, report } = member;
+    if let Some(note) = &report.paused {
+        let cause = format!("cluster {name} is paused ({note}), with {} waiting", count(unfinished, "change"));
+        let hint = format!("run `flotilla resume -C {name}`");
+        problems.push(if unfinished > 0 { Problem::error(at, cause, hint) } else { Problem::warning(at, cause, hint) });
+    }
+    if let Some(ready) = planned.observed.status.condition("Ready")
+        && !ready.holds()
+    {
+        let cause = format!("cluster {name} is not ready: {}", ready.message);
+        problems.push(Problem::error(at, cause, "the other clusters carry on"));
+    } else if report.live.answering {
+        for failure in report.troubles.iter() {
+            problems.push(Problem::error(at, format!("cluster {name}: {}", failure.cause), &failure.hint));
+        }
+    }
+    if let Some(cause) = &report.capacity_trouble {
+        let hint = "allow listing and watching nodes and pods, or it gets no replicas that are divided by capacity";
+        problems.push(Problem::warning(at, format!("cluster {name}: its capacity cannot be read: {cause}"), hint));
+    }
+}
