@@ -74,6 +74,22 @@ fn status_is_in_objects_that_kubectl_can_wait_for_and_only_changes_are_written()
 }
 
 #[test]
+fn a_problem_keeps_its_fields_in_the_fleetsync_and_in_json_output() {
+    let world = hosted();
+    world.deploy(&[with(config_map("misspelt", "v"), "dta: {}")], ON_MEMBER1);
+    world.sync(&[]).exits(1);
+    let sync = world.members[0].get(&object("flotilla.dev/v1alpha1", "FleetSync", &world.name, ""));
+    let stored = &sync["status"]["problems"][0];
+    assert_eq!(stored["code"], "ApplyFailed", "{stored}");
+    assert_eq!(stored["cluster"], "member1");
+    assert_eq!(
+        stored["object"],
+        json!({"group": "", "kind": "ConfigMap", "namespace": world.name, "name": "misspelt"})
+    );
+    assert_eq!(world.status()["problems"][0], *stored);
+}
+
+#[test]
 fn a_rollout_is_promoted_through_the_fleetsync_and_both_forms_agree() {
     let mut world = hosted();
     world.repo.set_env("FLOTILLA_STATUS", "both");

@@ -3,16 +3,15 @@
 //! Takes each reported status, and returns alerts. An error is alerted once while it lasts, however its wording
 //! changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use flotilla_core::api::notification::Event;
 use flotilla_core::api::progress::RolloutState;
-use flotilla_core::problem::{Problem, clipped, count};
+use flotilla_core::problem::{Code, Problem, clipped, count};
 use flotilla_core::published::Summary;
 use tokio::time::{Duration, Instant};
 
 use super::round::Round;
-use crate::status::HELD_PRUNES;
 
 const DETAIL_LIMIT: usize = 10;
 /// As long as Kubernetes gives a Deployment to make progress.
@@ -39,6 +38,8 @@ impl Alert {
 struct Subject {
     event: Event,
     key: String,
+    /// Whether a further error with this key is news. A cluster can fail to watch several kinds, for example.
+    is_counted: bool,
 }
 
 struct Error {
@@ -47,7 +48,8 @@ struct Error {
 }
 
 pub struct Alerts {
-    alerted: BTreeSet<Subject>,
+    /// How many errors of each subject have been alerted.
+    alerted: BTreeMap<Subject, usize>,
     owes_recovery: bool,
     unhealthy_since: BTreeMap<String, Instant>,
 }
@@ -82,36 +84,45 @@ impl Situation<'_> {
 }
 
 fn subject(problem: &Problem, summary: &Summary) -> Subject {
-    let mut parts = problem.cause.split(": ");
-    let about = parts.next().unwrap_or_default();
-    let words: Vec<_> = about.split(' ').collect();
-    if about.starts_with(HELD_PRUNES) {
-        let cluster = words.iter().skip_while(|word| **word != "on").nth(1);
-        return Subject { event: Event::HeldPrune, key: cluster.copied().unwrap_or_default().into() };
-    }
-    match words[..] {
-        // A later commit can halt the same rollout again.
-        ["rollout", ..] => Subject { event: Event::RolloutHalted, key: format!("{about} {:?}", summary.commit) },
-        // A cluster can have several errors at once.
-        ["cluster", _] => {
-            Subject { event: Event::Failure, key: format!("{about} {}", parts.next().unwrap_or_default()) }
+    let Problem { code, at, .. } = problem;
+    let once = |event, key| Subject { event, key, is_counted: false };
+    let counted = |key| Subject { event: Event::Failure, key, is_counted: true };
+    match (code, &problem.object, &problem.cluster) {
+        (Code::HeldPrune, _, cluster) => once(Event::HeldPrune, cluster.as_deref().unwrap_or_default().to_owned()),
+        // A later commit can halt the same rollout again, and a halted one can be aborted.
+        (Code::RolloutStopped, ..) => {
+            let name = problem.rollout.as_deref().unwrap_or_default();
+            let state = summary.rollouts.get(name).map(|rollout| rollout.state);
+            once(Event::RolloutHalted, format!("{name} {state:?} {:?}", summary.commit))
         }
-        _ => Subject { event: Event::Failure, key: about.into() },
+        (Code::RevisionRefused, ..) => once(Event::Failure, format!("{code} {:?}", summary.refused_commit)),
+        (_, Some(object), Some(cluster)) => once(Event::Failure, format!("{object} on {cluster}")),
+        (_, Some(object), None) => once(Event::Failure, object.to_string()),
+        (_, None, Some(cluster)) => counted(format!("{code} on {cluster}")),
+        (_, None, None) => counted(format!("{code} at {at}")),
     }
 }
 
+fn count_by_subject(errors: &[Error]) -> BTreeMap<Subject, usize> {
+    let mut counts = BTreeMap::new();
+    for Error { subject, .. } in errors {
+        let count = counts.entry(subject.clone()).or_insert(0);
+        if subject.is_counted || *count == 0 {
+            *count += 1;
+        }
+    }
+    counts
+}
+
 fn errors(summary: &Summary) -> Vec<Error> {
-    let error = |problem: &Problem| Error {
-        subject: subject(problem, summary),
-        line: format!("{}: {}", problem.at, problem.cause).trim_start_matches(": ").to_owned(),
-    };
+    let error = |problem: &Problem| Error { subject: subject(problem, summary), line: problem.located_cause() };
     summary.problems.iter().filter(|problem| problem.is_error()).map(error).collect()
 }
 
 impl Alerts {
     /// What the stored status shows was alerted before this process started.
     pub fn after(stored: &Summary) -> Self {
-        let alerted: BTreeSet<_> = errors(stored).into_iter().map(|error| error.subject).collect();
+        let alerted = count_by_subject(&errors(stored));
         Self { owes_recovery: !alerted.is_empty(), alerted, unhealthy_since: BTreeMap::new() }
     }
 
@@ -124,14 +135,16 @@ impl Alerts {
         let mut errors = errors(situation.summary);
         errors.extend(self.unhealthy_for_too_long(&situation.unhealthy, now));
         let mut new_lines: BTreeMap<Event, Vec<String>> = BTreeMap::new();
-        for error in errors.iter().filter(|error| !self.alerted.contains(&error.subject)) {
+        let counts = count_by_subject(&errors);
+        let is_new = |subject: &Subject| self.alerted.get(subject).is_none_or(|alerted| counts[subject] > *alerted);
+        for error in errors.iter().filter(|error| is_new(&error.subject)) {
             new_lines.entry(error.subject.event).or_default().push(error.line.clone());
         }
         if situation.is_settled {
             self.alerted.clear();
         } else {
             // While writes are under way, an error may be missing only because it has not been met again yet.
-            self.alerted.retain(|subject| subject.event != Event::RolloutHalted);
+            self.alerted.retain(|subject, _| subject.event != Event::RolloutHalted);
         }
         if errors.is_empty() {
             if !self.owes_recovery || !situation.is_well() {
@@ -140,7 +153,10 @@ impl Alerts {
             self.owes_recovery = false;
             return vec![Alert::new(Event::Recovery, "all is well again".into(), Vec::new())];
         }
-        self.alerted.extend(errors.into_iter().map(|error| error.subject));
+        for (subject, count) in counts {
+            let alerted = self.alerted.entry(subject).or_default();
+            *alerted = count.max(*alerted);
+        }
         self.owes_recovery = true;
         new_lines.into_iter().map(|(event, lines)| of_errors(event, lines)).collect()
     }
@@ -152,7 +168,8 @@ impl Alerts {
             let since = *self.unhealthy_since.entry(template.clone()).or_insert(now);
             if since + UNHEALTHY_GRACE <= now {
                 let line = format!("{template} has not been healthy for 10 minutes, on {}", clusters.join(", "));
-                errors.push(Error { subject: Subject { event: Event::Failure, key: template.clone() }, line });
+                let subject = Subject { event: Event::Failure, key: template.clone(), is_counted: false };
+                errors.push(Error { subject, line });
             }
         }
         errors
@@ -182,6 +199,8 @@ pub fn of_evictions(round: &Round) -> Vec<Alert> {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_core::api::identity::Identity;
+
     use super::*;
 
     use Event::*;
@@ -189,18 +208,21 @@ mod tests {
     struct Listener {
         alerts: Alerts,
         started: Instant,
+        refused_commit: Option<String>,
+        unhealthy: Vec<&'static str>,
+        is_waiting: bool,
     }
 
     impl Listener {
-        /// A cause that starts with `!` is an unhealthy template, and `~` is a rollout that goes on.
-        fn hears(&mut self, minute: u64, causes: &[&str]) -> Vec<Event> {
-            let errors = causes.iter().filter(|cause| !cause.starts_with(['!', '~']));
-            let problems: Vec<_> = errors.map(|cause| Problem::error(&Default::default(), *cause, "")).collect();
-            let is_waiting = causes.contains(&"~");
-            let summary = &Summary { synced: problems.is_empty() && !is_waiting, problems, ..Summary::default() };
-            let unhealthy =
-                causes.iter().filter_map(|cause| Some((cause.strip_prefix('!')?.into(), vec!["a".into()]))).collect();
-            let situation = Situation { summary, unhealthy, is_settled: true, is_waiting };
+        fn hears(&mut self, minute: u64, problems: &[Problem]) -> Vec<Event> {
+            let summary = &Summary {
+                synced: problems.is_empty() && !self.is_waiting,
+                problems: problems.to_vec(),
+                refused_commit: self.refused_commit.clone(),
+                ..Summary::default()
+            };
+            let unhealthy = self.unhealthy.iter().map(|template| (template.to_string(), vec!["a".into()])).collect();
+            let situation = Situation { summary, unhealthy, is_settled: true, is_waiting: self.is_waiting };
             self.alerts
                 .of_status(situation, self.started + Duration::from_secs(60 * minute))
                 .iter()
@@ -209,41 +231,69 @@ mod tests {
         }
     }
 
-    fn listener(stored: &[&str]) -> Listener {
-        let problems = stored.iter().map(|cause| Problem::error(&Default::default(), *cause, "")).collect();
-        Listener { alerts: Alerts::after(&Summary { problems, ..Summary::default() }), started: Instant::now() }
+    fn listener(stored: &[Problem]) -> Listener {
+        let alerts = Alerts::after(&Summary { problems: stored.to_vec(), ..Summary::default() });
+        Listener { alerts, started: Instant::now(), refused_commit: None, unhealthy: Vec::new(), is_waiting: false }
+    }
+
+    fn error(code: Code, cause: &str) -> Problem {
+        Problem::error(code, &Default::default(), cause, "")
     }
 
     #[test]
     fn an_error_is_told_once_however_its_words_change_and_again_after_a_recovery() {
-        let mut one = listener(&["cluster a is not ready: refused"]);
-        assert_eq!(one.hears(0, &["cluster a is not ready: no answer"]), []);
+        let on_a = |code, cause: &str| error(code, cause).on("a");
+        let mut one = listener(&[on_a(Code::ClusterNotReady, "refused")]);
+        assert_eq!(one.hears(0, &[on_a(Code::ClusterNotReady, "no answer")]), []);
         assert_eq!([one.hears(0, &[]), one.hears(0, &[])], [vec![Recovery], vec![]]);
-        assert_eq!(one.hears(0, &["cluster a is not ready: refused"]), [Failure]);
-        assert_eq!(one.hears(0, &[&format!("{HELD_PRUNES} 2 deletions on a (x, y): many")]), [HeldPrune]);
-        assert_eq!(one.hears(0, &[&format!("{HELD_PRUNES} 1 deletion on a (x): many")]), []);
-        assert_eq!(one.hears(0, &["cluster a: cannot list jobs: 403"]), [Failure]);
-        assert_eq!(one.hears(0, &["cluster a: cannot list jobs: 500", "cluster a: cannot list pods: 403"]), [Failure]);
+        assert_eq!(one.hears(0, &[on_a(Code::ClusterNotReady, "refused")]), [Failure]);
+        assert_eq!(one.hears(0, &[on_a(Code::HeldPrune, "2 deletions")]), [HeldPrune]);
+        assert_eq!(one.hears(0, &[on_a(Code::HeldPrune, "1 deletion")]), []);
+        assert_eq!(one.hears(0, &[on_a(Code::WatchFailed, "jobs: 403")]), [Failure]);
+        assert_eq!(one.hears(0, &[on_a(Code::WatchFailed, "jobs: 500"), on_a(Code::WatchFailed, "pods")]), [Failure]);
+        assert_eq!(one.hears(0, &[on_a(Code::WatchFailed, "pods")]), []);
+    }
+
+    #[test]
+    fn errors_in_the_same_words_are_told_apart_by_their_object_and_cluster() {
+        let refused = |name: &str, cluster: &str| {
+            error(Code::ApplyFailed, "refused").about(&Identity::new("v1", "ConfigMap", "shop", name)).on(cluster)
+        };
+        let mut one = listener(&[refused("x", "a")]);
+        assert_eq!(one.hears(0, &[refused("x", "a")]), []);
+        assert_eq!(one.hears(0, &[refused("x", "b")]), [Failure]);
+        assert_eq!(one.hears(0, &[refused("y", "b")]), [Failure]);
+    }
+
+    #[test]
+    fn each_refused_commit_is_told() {
+        let mut one = listener(&[]);
+        let refused = [error(Code::RevisionRefused, "does not load")];
+        for commit in ["first", "second"] {
+            one.refused_commit = Some(commit.into());
+            assert_eq!([one.hears(0, &refused), one.hears(0, &refused)], [vec![Failure], vec![]]);
+        }
     }
 
     #[test]
     fn a_rollout_that_halts_again_after_a_retry_is_told_again() {
         let mut one = listener(&[]);
-        let halted = "rollout r is halted: in stage s";
-        assert_eq!(
-            [one.hears(0, &[halted]), one.hears(1, &["~"]), one.hears(2, &[halted])],
-            [vec![RolloutHalted], vec![], vec![RolloutHalted]]
-        );
+        let halted = [error(Code::RolloutStopped, "halted").in_rollout("r")];
+        assert_eq!(one.hears(0, &halted), [RolloutHalted]);
+        one.is_waiting = true;
+        assert_eq!(one.hears(1, &[]), []);
+        one.is_waiting = false;
+        assert_eq!(one.hears(2, &halted), [RolloutHalted]);
     }
 
     #[test]
     fn a_workload_that_stays_unhealthy_is_a_failure_and_no_recovery() {
-        let mut one = listener(&["file: wrong"]);
-        assert_eq!([one.hears(0, &["!web"]), one.hears(9, &["!web"])], [[], []]);
+        let mut one = listener(&[error(Code::InvalidYaml, "wrong")]);
+        one.unhealthy = vec!["web"];
+        assert_eq!([one.hears(0, &[]), one.hears(9, &[])], [[], []]);
         assert_eq!(one.alerts.next_due(one.started), Some(one.started + UNHEALTHY_GRACE));
-        assert_eq!(
-            [one.hears(10, &["!web"]), one.hears(11, &["!web"]), one.hears(12, &[])],
-            [vec![Failure], vec![], vec![Recovery]]
-        );
+        assert_eq!([one.hears(10, &[]), one.hears(11, &[])], [vec![Failure], vec![]]);
+        one.unhealthy.clear();
+        assert_eq!(one.hears(12, &[]), [Recovery]);
     }
 }

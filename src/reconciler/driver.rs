@@ -338,11 +338,9 @@ impl Stored {
         let mut store = StatusStore::open(&repo.source, &repo.path, options)?;
         let mut warnings = Vec::new();
         let status = store.read(&mut warnings)?;
-        if let Some(warning) = warnings.first()
-            && status.is_none()
-            && store.is_unread()
+        if status.is_none()
+            && let Some(cause) = store.why_unread()
         {
-            let cause = warning.cause.trim_start_matches("status may be out of date: ");
             return Err(StatusUnreadable(cause.into()).into());
         }
         for warning in &warnings {

@@ -3,7 +3,7 @@
 use flotilla_core::desired::{Contents, Desired};
 use flotilla_core::interpret;
 use flotilla_core::plan::Observed;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_repo::source::{CommitId, Revision};
 
 #[derive(Clone)]
@@ -49,7 +49,12 @@ impl Loaded {
         let desired = self.assemble(observed)?;
         if desired.clusters.is_empty() && !discovers_clusters {
             let hint = "check --path and --branch, or add one";
-            return Err(vec![Problem::error(&Location::default(), "the repository has no Cluster", hint)]);
+            return Err(vec![Problem::error(
+                Code::NoCluster,
+                &Location::default(),
+                "the repository has no Cluster",
+                hint,
+            )]);
         }
         Ok(desired)
     }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::published::{Status, Summary};
 use flotilla_core::time;
 use tokio::time::Instant;
@@ -66,7 +66,7 @@ impl Reporters {
     }
 
     pub fn report_notice(&mut self, notice: String) {
-        self.report_problems(vec![Problem::notice(&Location::default(), notice, "")]);
+        self.report_problems(vec![Problem::notice(Code::Standby, &Location::default(), notice, "")]);
     }
 
     pub fn report_fetch(&mut self, state: &State) {

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use flotilla_core::desired::Contents;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_repo::load::{LoadSettings, Loader};
 use flotilla_repo::source::{Address, CommitId, Revision, Source, SourceOptions};
 
@@ -159,7 +159,12 @@ impl Revisions {
         let commit = revision.commit.as_ref()?;
         let error = self.source.git()?.check_signature(commit.id, self.source.signers()).err()?;
         let hint = "push a commit that is signed by a key in --allowed-signers or --gpg-keys";
-        Some(Problem::error(&Location::default(), format!("commit {} {error:#}", revision.shown()), hint))
+        Some(Problem::error(
+            Code::NotSigned,
+            &Location::default(),
+            format!("commit {} {error:#}", revision.shown()),
+            hint,
+        ))
     }
 
     /// Reads only the edited files if it can.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use tokio::time::{sleep_until, timeout};
 
 use super::driver::{Driver, StatusUnreadable};
@@ -99,7 +99,7 @@ async fn start(shared: &SharedState, interval: Duration, has_had_rival: bool) ->
             Err(error) if error.is::<StatusUnreadable>() => error.to_string(),
             started => return started,
         };
-        let problems = vec![Problem::error(&Location::default(), cause, "")];
+        let problems = vec![Problem::error(Code::StatusUnreadable, &Location::default(), cause, "")];
         log.record(problems.clone(), None);
         shared.show_problems(problems);
         let _ = timeout(interval, shared.fetch_requested.notified()).await;

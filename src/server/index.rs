@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use flotilla_cluster::applier::Outcome;
 use flotilla_core::api::binding::{Binding, Health, MemberStatus};
-use flotilla_core::api::identity::BindingKey;
+use flotilla_core::api::identity::{BindingKey, Identity};
 use flotilla_core::desired::Template;
 use flotilla_core::digest::Digest;
 use flotilla_core::plan::WaitReason;
-use flotilla_core::problem::{Problem, Severity};
+use flotilla_core::problem::{Code, Problem};
 use flotilla_core::review::preview::listed;
 use flotilla_repo::load::walk::KUSTOMIZATION_NAMES;
 use schemars::JsonSchema;
@@ -253,11 +253,10 @@ impl Index {
             }
             item.state = worst.unwrap_or(State::Undeployed);
             if !unhealthy.is_empty() {
-                let problem = Problem::warning(
-                    &item.template.origin.at,
-                    format!("{} is not healthy on {}", item.key, listed(&unhealthy)),
-                    "",
-                );
+                let cause = format!("{} is not healthy on {}", item.key, listed(&unhealthy));
+                let problem = Problem::warning(Code::Unhealthy, &item.template.origin.at, cause, "");
+                let problem = problem.about(&item.key.identity);
+                let problem = if let [only] = &unhealthy[..] { problem.on(only) } else { problem };
                 self.findings.push(Finding {
                     problem,
                     app: Some(item.app.clone()),
@@ -269,52 +268,31 @@ impl Index {
         }
     }
 
-    /// Problems name what they are about in words, as `Kind namespace/name` and a cluster.
     fn add_problems(&mut self, problems: &[Problem]) {
         if problems.is_empty() {
             return;
         }
-        let mut by_title: HashMap<String, Vec<usize>> = HashMap::new();
+        let mut by_identity: HashMap<Identity, Vec<usize>> = HashMap::new();
         for (position, item) in self.items.iter().enumerate() {
-            by_title.entry(item.title.clone()).or_default().push(position);
+            by_identity.entry(item.key.identity.clone()).or_default().push(position);
         }
-        // One that is the same on many clusters is listed once.
-        let mut alike = BTreeMap::<_, usize>::new();
-        for problem in problems {
-            let words: Vec<_> =
-                problem.cause.split(' ').take(40).map(|word| word.trim_matches([':', ',', '(', ')'])).collect();
-            let variants =
-                words.windows(2).find_map(|pair| by_title.get(&pair.join(" "))).map_or(&[][..], Vec::as_slice);
-            let position = variants
-                .iter()
-                .find(|position| self.items[**position].template.origin.at == problem.at)
-                .or(variants.first());
-            let item = position.map(|position| &mut self.items[*position]);
-            let cluster =
-                words.iter().find(|word| self.view.status.clusters.contains_key(**word)).map(ToString::to_string);
-            let (app, binding) = item.as_ref().map(|item| (item.app.clone(), item.id.clone())).unzip();
-            if let Some(item) = item
-                && problem.severity == Severity::Error
-            {
-                item.state = State::Failed;
+        for mut finding in merge_across_clusters(problems) {
+            finding.clusters.retain(|name| self.view.status.clusters.contains_key(name));
+            let problem = &finding.problem;
+            let variants = problem.object.as_deref().and_then(|object| by_identity.get(object));
+            let variants = variants.map_or(&[][..], Vec::as_slice);
+            let in_same_file = variants.iter().find(|position| self.items[**position].template.origin.at == problem.at);
+            if let Some(position) = in_same_file.or(variants.first()) {
+                let item = &mut self.items[*position];
+                // These errors refuse their revision, so the object as it is deployed does not have them.
+                let is_of_refused_revision = matches!(problem.code, Code::InvalidField | Code::InvalidDependency);
+                if problem.is_error() && !is_of_refused_revision {
+                    item.state = State::Failed;
+                }
+                finding.app = Some(item.app.clone());
+                finding.binding = Some(item.id.clone());
             }
-            let around = cluster.as_ref().and_then(|name| problem.cause.split_once(&format!(" on {name}")));
-            let known = around.map_or(self.findings.len(), |around| {
-                *alike.entry((around, &problem.at, problem.severity)).or_insert(self.findings.len())
-            });
-            match self.findings.get_mut(known) {
-                Some(finding) => finding.clusters.extend(cluster),
-                None => self.findings.push(Finding {
-                    problem: problem.clone(),
-                    app,
-                    binding,
-                    clusters: Vec::from_iter(cluster),
-                }),
-            }
-        }
-        for (((before, after), ..), position) in alike {
-            let finding = &mut self.findings[position];
-            finding.problem.cause = format!("{before} on {}{after}", listed(&finding.clusters));
+            self.findings.push(finding);
         }
     }
 
@@ -332,5 +310,55 @@ impl Index {
             cells.entry(name).and_modify(|known| *known = known.join(cell)).or_insert(cell);
         }
         cells.into_iter().map(|(name, cell)| (name.clone(), cell)).collect()
+    }
+}
+
+/// One finding for each problem, except that a problem which an object has on several clusters is listed once.
+fn merge_across_clusters(problems: &[Problem]) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    let mut positions = BTreeMap::new();
+    for problem in problems {
+        let clusters = Vec::from_iter(problem.cluster.as_deref().map(String::from));
+        if let Problem { object: Some(object), detail: Some(detail), code, severity, at, .. } = problem {
+            let position = *positions.entry((object, detail, code, severity, at)).or_insert(findings.len());
+            if let Some(first) = findings.get_mut(position) {
+                first.clusters.extend(clusters);
+                continue;
+            }
+        }
+        findings.push(Finding { problem: problem.clone(), app: None, binding: None, clusters });
+    }
+    for ((object, detail, ..), position) in positions {
+        let Finding { problem, clusters, .. } = &mut findings[position];
+        if clusters.len() > 1 {
+            problem.cause = format!("{object} on {}: {detail}", listed(clusters.as_slice()));
+            problem.cluster = None;
+        }
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_problem_of_the_same_object_is_merged_across_clusters() {
+        let refused = |name: &str, cluster: &str, detail: &str| {
+            let problem = Problem::error(Code::ApplyFailed, &Default::default(), "any words", "");
+            problem.about(&Identity::new("v1", "ConfigMap", "shop", name)).on(cluster).with_detail(detail)
+        };
+        let problems = [
+            refused("a", "eu", "quota"),
+            refused("a", "us", "denied"),
+            refused("b", "eu", "quota"),
+            refused("a", "za", "quota"),
+        ];
+        let findings = merge_across_clusters(&problems);
+        let clusters: Vec<_> = findings.iter().map(|finding| finding.clusters.join(" ")).collect();
+        assert_eq!(clusters, ["eu za", "us", "eu"]);
+        assert_eq!(findings[0].problem.cause, format!("ConfigMap shop/a on {}: quota", listed(&["eu", "za"])));
+        assert_eq!(findings[0].problem.cluster, None);
+        assert_eq!(findings[1].problem, problems[1]);
     }
 }

@@ -14,7 +14,7 @@ use flotilla_core::api::identity::{BindingKey, Identity};
 use flotilla_core::interpret::{Interpreter, Unanswered};
 use flotilla_core::map::{self, Map};
 use flotilla_core::plan::{Bound, Plan};
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Problem};
 
 use super::cluster_problems::report_cluster;
 use super::disclosure::{self, KeptText};
@@ -105,7 +105,9 @@ impl AggregatedStatus {
             Ok(status) => binding.status.resource_status = status,
             Err(Unanswered::Pending) => self.pending = true,
             Err(Unanswered::Failed(cause)) => {
-                let warning = Problem::warning(&bound.template.origin.at, format!("{key}: {cause}"), "");
+                let warning =
+                    Problem::warning(Code::InterpreterFailed, &bound.template.origin.at, format!("{key}: {cause}"), "")
+                        .about(&key.identity);
                 self.aggregation_failures.insert(key.clone(), warning);
             }
         }

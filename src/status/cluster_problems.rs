@@ -7,13 +7,11 @@ use flotilla_core::api::approval::Action;
 use flotilla_core::api::identity::Identity;
 use flotilla_core::digest::Digest;
 use flotilla_core::plan::{BrakeReason, WaitReason};
-use flotilla_core::problem::{Location, Problem, count};
+use flotilla_core::problem::{Code, Location, Problem, Severity, count};
 use flotilla_core::review::preview::listed;
 
 use super::member_view::MemberView;
 
-/// Starts the problem that reports held deletions.
-pub const HELD_PRUNES: &str = "the prune brake holds";
 /// For how many held deletions a problem says what else would go. The status lists that for all of them.
 const SHOWN_COLLATERAL: usize = 5;
 const HOW_TO_APPROVE: &str =
@@ -93,28 +91,38 @@ fn report_requests(
 fn report_request(member: MemberView, request: &Request, problems: &mut Vec<Problem>) -> RequestState {
     let Request { identity, at, .. } = *request;
     let MemberView { name, report, .. } = member;
+    let mut add = |problem: Problem, detail: &str| problems.push(problem.about(identity).on(name).with_detail(detail));
     match member.outcome(identity, request.digest) {
         Some(Outcome::Done(_)) => return RequestState::Settled,
-        Some(Outcome::Foreseen(what)) => problems.push(Problem::notice(at, format!("{identity} on {name} {what}"), "")),
+        Some(Outcome::Foreseen(what)) => {
+            add(Problem::notice(Code::WouldChange, at, format!("{identity} on {name} {what}"), ""), what)
+        }
         Some(Outcome::Held(reason)) => match request.wait_reason {
             // The plan has a problem of its own for values that cannot be decrypted.
             Some(WaitReason::Locked(_)) => {}
-            Some(planned @ WaitReason::Waiting(_)) if planned.to_string() == *reason => return RequestState::Waiting,
+            Some(WaitReason::Waiting(_)) if !is_paused(member, identity) => return RequestState::Waiting,
             Some(WaitReason::Suspended) => {
-                problems.push(Problem::warning(at, format!("{identity} is not applied on {name}: {reason}"), ""));
+                let cause = format!("{identity} is not applied on {name}: {reason}");
+                add(Problem::warning(Code::Suspended, at, cause, ""), reason);
                 return RequestState::Settled;
             }
             // A paused cluster gets one problem, and not one for each object.
             _ if report.paused.is_some() => {}
-            _ => problems.push(Problem::error(at, format!("{identity} on {name}: {reason}"), "")),
+            _ => add(Problem::error(Code::WriteHeld, at, format!("{identity} on {name}: {reason}"), ""), reason),
         },
         Some(Outcome::Failed(failure)) if report.live.answering => {
-            problems.push(Problem::error(at, format!("{identity} on {name}: {}", failure.cause), &failure.hint));
+            let cause = format!("{identity} on {name}: {}", failure.cause);
+            add(Problem::error(failure.code, at, cause, &failure.hint), &failure.cause);
         }
         // A cluster that does not answer gets one problem too.
         Some(Outcome::Failed(_)) | None => {}
     }
     RequestState::Unfinished
+}
+
+/// A member holds a paused object for that reason, whatever else it waits for.
+fn is_paused(member: MemberView, identity: &Identity) -> bool {
+    member.report.paused.is_some() || member.live_object(identity).is_some_and(|object| object.paused)
 }
 
 fn report_held_deletions(member: MemberView, problems: &mut Vec<Problem>) {
@@ -127,7 +135,8 @@ fn report_held_deletions(member: MemberView, problems: &mut Vec<Problem>) {
     for (reason, identities) in by_reason {
         let names: Vec<_> = identities.iter().map(ToString::to_string).collect();
         let shown = listed(&names);
-        let mut cause = format!("{HELD_PRUNES} {} on {name} ({shown}): {reason}", count(names.len(), "deletion"));
+        let mut cause =
+            format!("the prune brake holds {} on {name} ({shown}): {reason}", count(names.len(), "deletion"));
         let with_collateral = planned
             .deletions
             .iter()
@@ -141,28 +150,43 @@ fn report_held_deletions(member: MemberView, problems: &mut Vec<Problem>) {
             BrakeReason::OldAgent => "upgrade the agent",
             _ => HOW_TO_APPROVE,
         };
-        problems.push(Problem::error(&nowhere, cause, hint));
+        problems.push(Problem::error(Code::HeldPrune, &nowhere, cause, hint).on(name));
     }
     for held in planned.held_deletions().filter(|held| held.deletion.action == Action::ScaleDown) {
-        problems.push(Problem::error(&nowhere, format!("{HELD_PRUNES} {}", held.deletion), HOW_TO_APPROVE));
+        let cause = format!("the prune brake holds {}", held.deletion);
+        let problem = Problem::error(Code::HeldPrune, &nowhere, cause, HOW_TO_APPROVE);
+        problems.push(problem.about(&held.deletion.identity()).on(name));
     }
 }
 
 fn report_live_object(member: MemberView, identity: &Identity, problems: &mut Vec<Problem>) {
     let Some(object) = member.live_object(identity) else { return };
     let work = member.work(identity);
-    let mut warn = |cause: &str, hint: &str| {
+    let mut warn = |code: Code, cause: &str, hint: &str| {
         let at = work.map(|work| work.at.clone()).unwrap_or_default();
-        problems.push(Problem::warning(&at, format!("{identity} on {}: {cause}", member.name), hint));
+        problems.push(
+            Problem::warning(code, &at, format!("{identity} on {}: {cause}", member.name), hint)
+                .about(identity)
+                .on(member.name)
+                .with_detail(cause),
+        );
     };
     if object.terminating && work.is_none() {
-        warn("it is terminating", "if this lasts, look at its finalizers; Flotilla never removes one");
+        warn(
+            Code::Terminating,
+            "it is terminating",
+            "if this lasts, look at its finalizers; Flotilla never removes one",
+        );
     }
     if object.paused {
-        warn("it is paused, and is neither written nor deleted", "remove flotilla.dev/paused from the live object");
+        warn(
+            Code::ObjectPaused,
+            "it is paused, and is neither written nor deleted",
+            "remove flotilla.dev/paused from the live object",
+        );
     }
     if let Some(cause) = &object.trouble {
-        warn(cause, "its health is Unknown until this is fixed");
+        warn(Code::HealthUnknown, cause, "its health is Unknown until this is fixed");
     }
 }
 
@@ -171,20 +195,31 @@ fn report_cluster_state(member: MemberView, at: &Location, unfinished: usize, pr
     if let Some(note) = &report.paused {
         let cause = format!("cluster {name} is paused ({note}), with {} waiting", count(unfinished, "change"));
         let hint = format!("run `flotilla resume -C {name}`");
-        problems.push(if unfinished > 0 { Problem::error(at, cause, hint) } else { Problem::warning(at, cause, hint) });
+        let severity = if unfinished > 0 { Severity::Error } else { Severity::Warning };
+        problems.push(Problem { severity, ..Problem::error(Code::ClusterPaused, at, cause, hint) }.on(name));
     }
     if let Some(ready) = planned.observed.status.condition("Ready")
         && !ready.holds()
     {
         let cause = format!("cluster {name} is not ready: {}", ready.message);
-        problems.push(Problem::error(at, cause, "the other clusters carry on"));
+        problems.push(Problem::error(Code::ClusterNotReady, at, cause, "the other clusters carry on").on(name));
     } else if report.live.answering {
         for failure in report.troubles.iter() {
-            problems.push(Problem::error(at, format!("cluster {name}: {}", failure.cause), &failure.hint));
+            problems.push(
+                Problem::error(failure.code, at, format!("cluster {name}: {}", failure.cause), &failure.hint).on(name),
+            );
         }
     }
     if let Some(cause) = &report.capacity_trouble {
         let hint = "allow listing and watching nodes and pods, or it gets no replicas that are divided by capacity";
-        problems.push(Problem::warning(at, format!("cluster {name}: its capacity cannot be read: {cause}"), hint));
+        problems.push(
+            Problem::warning(
+                Code::CapacityUnknown,
+                at,
+                format!("cluster {name}: its capacity cannot be read: {cause}"),
+                hint,
+            )
+            .on(name),
+        );
     }
 }

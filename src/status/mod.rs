@@ -14,13 +14,14 @@ mod decisions;
 mod disclosure;
 mod member_view;
 mod options;
+#[cfg(test)]
+mod problem_reference;
 mod readme;
 mod rows;
 mod signatures;
 mod store;
 
 pub use aggregate::AggregatedStatus;
-pub use cluster_problems::HELD_PRUNES;
 pub use decisions::{Entry, RecordedDecisions};
 pub use options::{StoreKind, StoreOptions};
 pub use rows::{BindingRow, ClusterRow, RolloutRow, binding_rows, cluster_rows, rollout_rows};

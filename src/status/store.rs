@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::published::{Status, Summary};
 use flotilla_repo::source::SourceOptions;
 
@@ -60,14 +60,16 @@ impl StatusStore {
         match objects.read(warnings) {
             Ok(Some(in_objects)) if in_objects.changed_at >= on_branch.changed_at => return Ok(Some(in_objects)),
             Ok(_) => {}
-            Err(error) => warnings.push(Problem::warning(&Location::default(), format!("{error:#}"), "")),
+            Err(error) => {
+                warnings.push(Problem::warning(Code::StatusUnreadable, &Location::default(), format!("{error:#}"), ""))
+            }
         }
         Ok(Some(on_branch))
     }
 
-    /// Whether the last read found nothing only because the branch was out of reach.
-    pub fn is_unread(&self) -> bool {
-        self.branch.is_unread
+    /// Why the branch was out of reach, if the last read found nothing for that reason alone.
+    pub fn why_unread(&self) -> Option<&str> {
+        self.branch.why_unread.as_deref()
     }
 
     /// Whether the deployed branch has moved since this status was written.

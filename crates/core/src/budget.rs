@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 const TEXT_LIMIT: usize = 1 << 30;
 /// Ten thousand files that each share their labels through an anchor take a tenth of this.
@@ -57,10 +57,10 @@ impl Budget {
         let at = Location::file(file);
         self.refusal = Some(if self.spent.aliases > ALIAS_LIMIT {
             let cause = format!("with this file, the revision's aliases expand to more than {} MiB", ALIAS_LIMIT >> 20);
-            Problem::error(&at, cause, "use fewer nested aliases, here and in other files")
+            Problem::error(Code::TooManyAliases, &at, cause, "use fewer nested aliases, here and in other files")
         } else {
             let cause = format!("with this file, the revision's manifests total more than {} GiB", TEXT_LIMIT >> 30);
-            Problem::error(&at, cause, "narrow it with --path")
+            Problem::error(Code::LimitExceeded, &at, cause, "narrow it with --path")
         });
     }
 

@@ -11,7 +11,7 @@ use flotilla_cluster::applier::dry_run;
 use flotilla_cluster::client::Api;
 use flotilla_core::desired::Desired;
 use flotilla_core::plan::{Grant, Observed, Plan};
-use flotilla_core::problem::{Problem, printable};
+use flotilla_core::problem::{Code, Problem, printable};
 use flotilla_core::review::preview::{self, Action, Observation, Preview};
 use flotilla_repo::load::Loader;
 use flotilla_repo::source::{Address, CommitId, Source, SourceOptions};
@@ -122,7 +122,7 @@ async fn preview(args: &Args, planner: &mut Planner) -> Result<Preview> {
     let mut problems = head.problems.clone();
     if base.desired.is_none() {
         let cause = format!("the base {} does not load, so everything shows as new", base.name);
-        problems.push(Problem::warning(&Default::default(), cause, "give another with --base"));
+        problems.push(Problem::warning(Code::BaseUnavailable, &Default::default(), cause, "give another with --base"));
     }
     let base_desired = args.offline.render_charts(&Arc::new(base.desired.unwrap_or_default()), &head).await?;
     let base_plan = planner.plan(&base_desired, &head.observed).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flotilla_core::api::binding::Health;
-use flotilla_core::problem::{Location, Problem, count, printable};
+use flotilla_core::problem::{Code, Location, Problem, count, printable};
 use flotilla_core::published::Status;
 
 use crate::cli::exit::Exit;
@@ -106,7 +106,9 @@ fn health_problems(status: &Status) -> Vec<Problem> {
         let clusters: Vec<_> = unhealthy.map(|copy| copy.cluster_name.as_str()).collect();
         if !clusters.is_empty() {
             let cause = format!("{key} is not healthy on {}", clusters.join(", "));
-            problems.push(Problem::error(&Location::default(), cause, "look at it with kubectl, or raise --timeout"));
+            let hint = "look at it with kubectl, or raise --timeout";
+            let problem = Problem::error(Code::Unhealthy, &Location::default(), cause, hint).about(&key.identity);
+            problems.push(if let [only] = clusters[..] { problem.on(only) } else { problem });
         }
     }
     problems

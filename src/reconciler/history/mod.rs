@@ -196,5 +196,5 @@ fn update_commit_entry(entry: &mut Entry, round: &Round, elapsed: Option<Duratio
 
 fn first_error(problems: &[Problem]) -> Option<String> {
     let first = problems.iter().find(|problem| problem.is_error())?;
-    Some(clipped(format!("{}: {}", first.at, first.cause).trim_start_matches(": "), 500))
+    Some(clipped(&first.located_cause(), 500))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use flotilla_cluster::applier::writer::Writer;
 use flotilla_cluster::client::cluster_api::Listing;
 use flotilla_core::plan::Observed;
-use flotilla_core::problem::{Location, Problem, printable};
+use flotilla_core::problem::{Code, Location, Problem, printable};
 use flotilla_core::published::{Status, Summary};
 use flotilla_repo::source::Revision;
 
@@ -112,7 +112,8 @@ impl State {
     }
 
     fn take_fetched(&mut self, fetched: Fetched, now: Now, effects: &mut Vec<Effect>) {
-        self.fetch_failure = fetched.failure.map(|cause| Problem::error(&Location::default(), cause, ""));
+        self.fetch_failure =
+            fetched.failure.map(|cause| Problem::error(Code::FetchFailed, &Location::default(), cause, ""));
         if let Some(tip) = fetched.tip {
             self.activate_or_refuse(tip, Origin::Tip, now, effects);
         }
@@ -287,7 +288,7 @@ impl State {
             Some(active) => format!("{} stays in force", active.revision.shown()),
         };
         let cause = format!("{} does not load, so {consequence}", refusal.revision.shown());
-        problems.push(Problem::error(&Location::default(), cause, ""));
+        problems.push(Problem::error(Code::RevisionRefused, &Location::default(), cause, ""));
         problems.extend(refusal.problems.iter().filter(|problem| problem.is_error()).cloned());
         problems
     }
@@ -324,5 +325,5 @@ fn log_activation(revision: &Revision, origin: Origin) {
 fn unsigned_decision_warning(decision: &str) -> Problem {
     let cause = format!("{decision}, which is not signed by a listed key and does not count");
     let hint = "decide again with a key in --allowed-signers or --gpg-keys as Git's user.signingKey";
-    Problem::warning(&Location::default(), cause, hint)
+    Problem::warning(Code::NotSigned, &Location::default(), cause, hint)
 }

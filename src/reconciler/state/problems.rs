@@ -1,7 +1,7 @@
 //! Putting what is wrong with the fleet into words. Takes the fleet after a plan, and changes nothing.
 
 use flotilla_core::api::progress::{RolloutState, RolloutStatus, Step};
-use flotilla_core::problem::{Location, Problem, count};
+use flotilla_core::problem::{Code, Location, Problem, count};
 use flotilla_core::published::Summary;
 
 use super::environment::Now;
@@ -18,17 +18,19 @@ pub fn of_status(fleet: &Fleet, discovery_problems: Vec<Problem>) -> Vec<Problem
         if link.is_out_of_reach {
             let cause = format!("cluster {} is in Pull mode, and its agent cannot connect here", cluster.name);
             let hint = "use `flotilla run` with --agent-key-file; the other clusters carry on";
-            problems.push(Problem::error(&cluster.at, cause, hint));
+            problems.push(Problem::error(Code::AgentCannotConnect, &cluster.at, cause, hint).on(&cluster.name));
         }
         if let Some(impostor) = link.impostor() {
             let cause = format!("cluster {} is not written to: {impostor}", cluster.name);
             let hint = "correct its context; if that cluster is meant, set spec.id to its id";
-            problems.push(Problem::error(&cluster.at, cause, hint));
+            problems.push(Problem::error(Code::WrongCluster, &cluster.at, cause, hint).on(&cluster.name));
         }
     }
     for (cluster, cause) in &fleet.sharing_report.failures {
         let cause = format!("cluster {cluster}: {cause}");
-        problems.push(Problem::error(&Location::default(), cause, "it will be tried again"));
+        problems.push(
+            Problem::error(Code::EndpointCopyFailed, &Location::default(), cause, "it will be tried again").on(cluster),
+        );
     }
     problems.sort();
     problems
@@ -40,7 +42,10 @@ pub fn outstanding(fleet: &Fleet, summary: &Summary, now: Now) -> Vec<Problem> {
     for cluster in &fleet.desired.clusters {
         if let Some(cause) = why_unfinished(fleet, &cluster.name, now) {
             let cause = format!("cluster {} {cause}", cluster.name);
-            problems.push(Problem::error(&cluster.at, cause, "the other clusters are not affected"));
+            problems.push(
+                Problem::error(Code::ClusterUnfinished, &cluster.at, cause, "the other clusters are not affected")
+                    .on(&cluster.name),
+            );
         }
     }
     problems.extend(summary.rollouts.iter().filter_map(|(name, rollout)| rollout_notice(name, rollout)));
@@ -78,5 +83,14 @@ fn rollout_notice(name: &str, rollout: &RolloutStatus) -> Option<Problem> {
     let first = rollout.clusters().find(|cluster| !matches!(cluster.state, Step::Done | Step::Skipped))?;
     let verb = if rollout.state == RolloutState::AwaitingPromotion { "promote" } else { "status" };
     let cause = format!("rollout {name}: {} waits for {}", first.name, first.waiting_for);
-    Some(Problem::notice(&Location::default(), cause, format!("run `flotilla rollout {verb} {name}`")))
+    Some(
+        Problem::notice(
+            Code::RolloutWaiting,
+            &Location::default(),
+            cause,
+            format!("run `flotilla rollout {verb} {name}`"),
+        )
+        .in_rollout(name)
+        .on(&first.name),
+    )
 }

@@ -228,8 +228,8 @@ export function clusterBadge({ ready, paused }) {
 }
 
 /** @param {Schemas["Finding"]} finding */
-function causeOf({ app, binding, clusters: [cluster], cause }) {
-  if (/^(rollout |the prune brake)/.test(cause)) return link("rollouts");
+function causeOf({ app, binding, clusters: [cluster], code, rollout }) {
+  if (rollout || code === "HeldPrune") return link("rollouts");
   if (app) return link(`apps/${app}`, { template: binding, cluster });
   return cluster && link(`clusters/${cluster}`);
 }

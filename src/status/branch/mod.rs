@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use flotilla_cluster::client::WriteFence;
 use flotilla_core::digest::Digest;
-use flotilla_core::problem::{Location, Problem, printable, short_commit};
+use flotilla_core::problem::{Code, Location, Problem, printable, short_commit};
 use flotilla_core::published::{Status, Summary};
 use flotilla_repo::load::read_observed;
 use flotilla_repo::source::{Address, CommitId, Edits, GitRepo, PushError, SourceOptions, origin_of};
@@ -39,8 +39,8 @@ pub struct BranchStore {
     published: Option<Status>,
     /// As last read. If the branch is lost, these decisions are published again.
     pub decided: RecordedDecisions,
-    /// The branch could not be fetched, and this machine has no copy of the status.
-    pub is_unread: bool,
+    /// Why the branch was out of reach, if the last read found nothing for that reason alone.
+    pub why_unread: Option<String>,
 }
 
 impl BranchStore {
@@ -65,7 +65,7 @@ impl BranchStore {
             is_tip_checked: false,
             published: None,
             decided: RecordedDecisions::default(),
-            is_unread: false,
+            why_unread: None,
         })
     }
 
@@ -77,7 +77,8 @@ impl BranchStore {
                 Err(error) => {
                     warnings.push(out_of_date_warning(&error));
                     self.tip = git.reference(&format!("refs/heads/{}", self.branch));
-                    self.is_unread = self.tip.is_none() && !self.local_file.exists();
+                    let is_unread = self.tip.is_none() && !self.local_file.exists();
+                    self.why_unread = is_unread.then(|| format!("{error:#}"));
                 }
             }
         }
@@ -250,7 +251,7 @@ impl BranchStore {
         let status = Status { summary, changed_at: Some(git.commit(tip)?.time), ..read_observed(&tree, &mut problems) };
         for Problem { at, cause, .. } in problems {
             let cause = format!("skipped {at} of branch {}: {cause}", self.branch);
-            warnings.push(Problem::warning(&Location::default(), cause, ""));
+            warnings.push(Problem::warning(Code::StatusUnreadable, &Location::default(), cause, ""));
         }
         Ok(Some(status))
     }
@@ -306,5 +307,5 @@ fn commit_message(subject: &str) -> String {
 }
 
 fn out_of_date_warning(error: &anyhow::Error) -> Problem {
-    Problem::warning(&Location::default(), format!("status may be out of date: {error:#}"), "")
+    Problem::warning(Code::StatusUnreadable, &Location::default(), format!("status may be out of date: {error:#}"), "")
 }

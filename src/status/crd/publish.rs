@@ -4,7 +4,7 @@
 //! succeeded, so that `kubectl wait` on it covers them all.
 
 use flotilla_cluster::client::ApiError;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::published::Status;
 use flotilla_core::time;
 use futures::{StreamExt, stream};
@@ -68,7 +68,7 @@ impl Publication<'_> {
         if let Some(error) = &self.last_error {
             let cause = format!("a status object is not written: {error}");
             status.summary.synced = false;
-            status.summary.problems.push(Problem::error(&Location::default(), cause, ""));
+            status.summary.problems.push(Problem::error(Code::StatusNotWritten, &Location::default(), cause, ""));
         }
         let mut record = Record::of_sync(&status);
         self.cache.set_transition_times(&mut record);

@@ -84,6 +84,7 @@ impl Record {
         summary.problems.truncate(PROBLEM_LIMIT);
         for problem in &mut summary.problems {
             problem.cause = clipped(&problem.cause, CAUSE_LIMIT);
+            problem.detail.take_if(|detail| detail.len() > CAUSE_LIMIT);
         }
         let first_error = summary.problems.first().filter(|problem| problem.is_error());
         let reason_if_false = if first_error.is_some() { "Failed" } else { "Progressing" };

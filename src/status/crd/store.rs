@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use flotilla_cluster::client::ApiError;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::published::Status;
 use serde::Deserialize;
 use serde_json::json;
@@ -57,7 +57,7 @@ impl ObjectStore {
                 check_version(&record.status).map_err(explain)?;
                 if !record.status.is_null() && record.read_into(&mut status).is_err() {
                     let cause = format!("skipped the {kind:?} {}, which is not valid", record.name);
-                    warnings.push(Problem::warning(&Location::default(), cause, ""));
+                    warnings.push(Problem::warning(Code::StatusUnreadable, &Location::default(), cause, ""));
                 }
                 // The time is added at each write, so it must not make the object count as changed.
                 if let Some(fields) = record.status.as_object_mut() {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use flotilla_core::api::marks;
 use flotilla_core::json::{self, items, map_at, text};
 use flotilla_core::plan::{Recreate, Survey, shrink};
+use flotilla_core::problem::Code;
 use flotilla_system::scripts::Executor;
 use http::Method;
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use super::live::LiveObject;
 use super::manifest::{self, Unmasked};
 use super::messages::{Failure, Outcome};
 use super::object::{is_paused, is_terminating};
-use super::refusal::{self, IMMUTABLE};
+use super::refusal;
 use super::remove;
 use super::request::{ApplyRequest, PAUSED, Reply, UNREADABLE, WRITE_ATTEMPTS, Written, conditional};
 use super::survey::{OwnedCache, Surveyor};
@@ -80,7 +81,11 @@ impl Apply {
                 Err(AttemptError::Refused(_) | AttemptError::Stale) => must_read = true,
             }
         }
-        Err(Failure::transient("the object keeps changing while Flotilla writes it", "it will be tried again"))
+        Err(Failure::transient(
+            Code::ApplyFailed,
+            "the object keeps changing while Flotilla writes it",
+            "it will be tried again",
+        ))
     }
 
     async fn create(&self) -> Result<Reply, AttemptError> {
@@ -171,11 +176,15 @@ impl Apply {
     /// The outcome to report, if this live object must not be written.
     fn reason_to_leave_alone(&self, live: &Value, owner: &Owner) -> Option<Outcome> {
         if live["metadata"].is_null() {
-            return Some(Outcome::Failed(Failure::permanent(UNREADABLE, "delete it by hand")));
+            return Some(Outcome::Failed(Failure::permanent(Code::ApplyFailed, UNREADABLE, "delete it by hand")));
         }
         if is_terminating(live) {
             let hint = "it will be created again once it is gone";
-            return Some(Outcome::Failed(Failure::transient("the live object is being deleted", hint)));
+            return Some(Outcome::Failed(Failure::transient(
+                Code::Terminating,
+                "the live object is being deleted",
+                hint,
+            )));
         }
         match owner {
             Owner::Us | Owner::PartlyUs => {}
@@ -185,12 +194,16 @@ impl Apply {
             }
             Owner::OtherFleet(fleet) => {
                 let cause = format!("it belongs to the fleet `{fleet}`");
-                return Some(Outcome::Failed(Failure::permanent(cause, "remove it from one of the two repositories")));
+                return Some(Outcome::Failed(Failure::permanent(
+                    Code::NotOwned,
+                    cause,
+                    "remove it from one of the two repositories",
+                )));
             }
             Owner::Stranger => {
                 let cause = "it exists already and is not managed by Flotilla, so it is left alone";
                 let hint = "to adopt it, set `conflictResolution: Overwrite` in its policy";
-                return Some(Outcome::Failed(Failure::permanent(cause, hint)));
+                return Some(Outcome::Failed(Failure::permanent(Code::NotOwned, cause, hint)));
             }
         }
         is_paused(live).then(|| Outcome::Held(PAUSED.into()))
@@ -204,7 +217,9 @@ impl Apply {
             return Ok(object);
         }
         let retained = self.executor.settle(|| interpreter.retain(&object, live).unwrap_or(Ok(object.clone()))).await;
-        retained.map_err(|cause| Failure::permanent(cause, "the live object stays as it is until this is fixed"))
+        retained.map_err(|cause| {
+            Failure::permanent(Code::InterpreterFailed, cause, "the live object stays as it is until this is fixed")
+        })
     }
 
     /// The HorizontalPodAutoscaler that has taken over a count that Git states.
@@ -240,7 +255,7 @@ impl Apply {
             return Ok(());
         }
         let hint = "if that is meant, run `flotilla approve`, or scale it down by hand";
-        Err(Failure::permanent(format!("scaling it down would delete {lost}"), hint))
+        Err(Failure::permanent(Code::WriteHeld, format!("scaling it down would delete {lost}"), hint))
     }
 
     /// Makes the fields of the tool that deployed the object ours. Returns the live object after that.
@@ -274,8 +289,13 @@ impl Apply {
             Err(error) => return Err(error.into()),
         }
         if !generated.is_empty() {
-            let cause = format!("{IMMUTABLE}, and creating it anew would lose its generated values");
-            return Err(Failure::permanent(cause, "rename it, or delete it by hand to get new values").into());
+            let cause = "an immutable field changed, and creating it anew would lose its generated values";
+            return Err(Failure::permanent(
+                Code::ImmutableField,
+                cause,
+                "rename it, or delete it by hand to get new values",
+            )
+            .into());
         }
         remove::delete(&self.api, &self.path, live).await?;
         tracing::info!(cluster = %self.api.cluster.name, "deleted {identity} to create it anew");
@@ -296,7 +316,7 @@ impl Apply {
 
     fn unmask(&self, object: Value) -> Result<Unmasked, Failure> {
         manifest::unmask(&self.request.identity, &self.request.work, object)
-            .map_err(|locked| Failure::permanent(locked.to_string(), "nothing is written"))
+            .map_err(|locked| Failure::permanent(Code::SecretLocked, locked.to_string(), "nothing is written"))
     }
 
     fn explain(&self, error: &ApiError) -> Failure {

@@ -4,6 +4,7 @@ use flotilla_core::api::identity::Identity;
 use flotilla_core::api::quantity::Quantity;
 use flotilla_core::json::{entries, items, keep_values};
 use flotilla_core::plan::Work;
+use flotilla_core::problem::Code;
 use serde_json::Value;
 
 use super::fields::{Owner, is_same_value, owner};
@@ -18,7 +19,11 @@ pub async fn run(api: &Api, DiffRequest { identity, path, work }: DiffRequest) -
     let outcome = match api.find(&path).await {
         Ok(None) => Outcome::Foreseen("would be created".into()),
         Ok(Some(live)) => compare(&identity, &work, &live, &api.access.fleet),
-        Err(error) => Outcome::Failed(Failure::transient(format!("cannot be read: {error}"), "it will be tried again")),
+        Err(error) => Outcome::Failed(Failure::transient(
+            Code::NotChecked,
+            format!("cannot be read: {error}"),
+            "it will be tried again",
+        )),
     };
     outcome.into()
 }

@@ -8,13 +8,12 @@ use flotilla_core::api::identity::Identity;
 use flotilla_core::api::release::Hook;
 use flotilla_core::interpret::Interpreter;
 use flotilla_core::plan::{Recreate, Work};
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Problem};
 use flotilla_system::scripts::Executor;
 use futures::{StreamExt, stream};
 
 use super::apply;
 use super::messages::Outcome;
-use super::refusal::IMMUTABLE;
 use super::request::ApplyRequest;
 use super::survey::OwnedCache;
 use crate::client::discovery::Discovery;
@@ -32,7 +31,7 @@ pub async fn dry_run(
         Ok(discovery) => discovery,
         Err(error) => {
             let cause = format!("cluster {} cannot be asked: {error}", api.cluster.name);
-            return vec![Problem::error(&api.cluster.at, cause, "")];
+            return vec![Problem::error(Code::DiscoveryFailed, &api.cluster.at, cause, "").on(&api.cluster.name)];
         }
     };
     let concurrency = api.access.limits.concurrency;
@@ -55,8 +54,13 @@ impl DryRun {
     async fn check(&self, identity: Identity, work: Work) -> Option<Problem> {
         let cluster = &self.api.cluster.name;
         let at = work.at.clone();
-        let unchecked =
-            |why: &str| Some(Problem::warning(&at, format!("{identity} on {cluster} was not checked: {why}"), ""));
+        let unchecked = |why: &str| {
+            Some(
+                Problem::warning(Code::NotChecked, &at, format!("{identity} on {cluster} was not checked: {why}"), "")
+                    .about(&identity)
+                    .on(cluster),
+            )
+        };
         let Some(served) = self.discovery.exactly(&identity.kind, &work.manifest.api_version) else {
             return unchecked("its API is not served there yet");
         };
@@ -84,15 +88,18 @@ impl DryRun {
         match reply.outcome {
             Outcome::Done(_) | Outcome::Foreseen(_) => None,
             Outcome::Held(why) => unchecked(&why),
-            Outcome::Failed(failure) if may_recreate && failure.cause.starts_with(IMMUTABLE) => {
+            Outcome::Failed(failure) if may_recreate && failure.code == Code::ImmutableField => {
                 unchecked("it will be created anew")
             }
             Outcome::Failed(failure) => {
                 let cause = format!("{identity} on {cluster}: {}", failure.cause);
-                Some(match self.new_rules.iter().find(|rule| may_govern(rule, &identity)) {
-                    Some(rule) => Problem::warning(&at, cause, format!("the change to {rule} may lift this")),
-                    None => Problem::error(&at, cause, failure.hint),
-                })
+                let problem = match self.new_rules.iter().find(|rule| may_govern(rule, &identity)) {
+                    Some(rule) => {
+                        Problem::warning(failure.code, &at, cause, format!("the change to {rule} may lift this"))
+                    }
+                    None => Problem::error(failure.code, &at, cause, failure.hint),
+                };
+                Some(problem.about(&identity).on(cluster))
             }
         }
     }

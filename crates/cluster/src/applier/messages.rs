@@ -11,6 +11,7 @@ use flotilla_core::interpret::Interpreter;
 use flotilla_core::map::Map;
 use flotilla_core::plan::readiness::Probes;
 use flotilla_core::plan::{MemberState, WorkSet};
+use flotilla_core::problem::Code;
 
 use super::writer::{Role, WriterState};
 
@@ -55,6 +56,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
+    pub code: Code,
     pub cause: String,
     pub hint: String,
     /// The failure may pass with no change to Git or to the cluster's settings.
@@ -63,12 +65,12 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn permanent(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { cause: cause.into(), hint: hint.into(), transient: false, attempts: 0 }
+    pub(crate) fn permanent(code: Code, cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { code, cause: cause.into(), hint: hint.into(), transient: false, attempts: 0 }
     }
 
-    pub(crate) fn transient(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { transient: true, ..Self::permanent(cause, hint) }
+    pub(crate) fn transient(code: Code, cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { transient: true, ..Self::permanent(code, cause, hint) }
     }
 }
 

@@ -3,12 +3,11 @@
 use flotilla_core::api::identity::Identity;
 use flotilla_core::api::marks::Stamp;
 use flotilla_core::plan::{Recreate, Work};
+use flotilla_core::problem::Code;
 use serde_json::Value;
 
 use super::messages::Failure;
 use crate::client::ApiError;
-
-pub const IMMUTABLE: &str = "an immutable field changed";
 
 /// Kubernetes has no reason code for this, and each kind has its own words.
 pub fn is_about_immutable_field(error: &ApiError) -> bool {
@@ -42,24 +41,28 @@ pub fn explain(error: &ApiError, identity: &Identity, work: &Work, live: Option<
     let cause = if is_secret && !is_about_access { error.without_values() } else { error.message.clone() };
 
     if error.message.contains("duplicate entries for key") {
-        Failure::permanent(cause, "remove the repeated entry: server-side apply does not allow it")
+        Failure::permanent(Code::ApplyFailed, cause, "remove the repeated entry: server-side apply does not allow it")
     } else if error.message.contains("failed to create typed patch object") {
-        Failure::permanent(cause, "correct the field's name or type")
+        Failure::permanent(Code::ApplyFailed, cause, "correct the field's name or type")
     } else if is_about_immutable_field(error) {
         explain_immutable(&cause, work.recreate)
     } else if error.is_transient() {
-        Failure::transient(cause, "it will be tried again")
+        Failure::transient(Code::ApplyFailed, cause, "it will be tried again")
     } else {
-        Failure::permanent(cause, "correct the manifest, or the member's policy or permissions")
+        Failure::permanent(Code::ApplyFailed, cause, "correct the manifest, or the member's policy or permissions")
     }
 }
 
 fn explain_immutable(cause: &str, recreate: Recreate) -> Failure {
     if recreate == Recreate::NeedsApproval {
         let hint = "recreating it loses data; if that is meant, run `flotilla approve`";
-        return Failure::permanent(format!("{IMMUTABLE}, and the prune brake holds its recreation: {cause}"), hint);
+        return Failure::permanent(
+            Code::ImmutableField,
+            format!("an immutable field changed, and the prune brake holds its recreation: {cause}"),
+            hint,
+        );
     }
     let hint =
         "revert the field, rename the object, or annotate it `flotilla.dev/recreate: \"true\"` to delete and create it";
-    Failure::permanent(format!("{IMMUTABLE}: {cause}"), hint)
+    Failure::permanent(Code::ImmutableField, format!("an immutable field changed: {cause}"), hint)
 }

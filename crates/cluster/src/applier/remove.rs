@@ -9,6 +9,7 @@ use flotilla_core::api::identity::Identity;
 use flotilla_core::api::marks::{self, Stamp};
 use flotilla_core::json::annotation;
 use flotilla_core::plan::{ObservedObject, RemovalMode, Survey};
+use flotilla_core::problem::Code;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -24,7 +25,8 @@ pub async fn run(api: Arc<Api>, cache: OwnedCache, request: RemoveRequest) -> Re
     let surveyor = Surveyor::new(api.clone(), request.allowance.discovery.clone(), cache);
     remove(&api, &surveyor, request).await.unwrap_or_else(|error| {
         let message = if is_secret { error.without_values() } else { error.message.clone() };
-        let failure = Failure::permanent(format!("cannot be pruned: {message}"), "it will be tried again");
+        let failure =
+            Failure::permanent(Code::PruneFailed, format!("cannot be pruned: {message}"), "it will be tried again");
         Outcome::Failed(Failure { transient: error.is_transient(), ..failure }).into()
     })
 }

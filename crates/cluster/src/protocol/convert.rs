@@ -338,6 +338,7 @@ impl From<wire::Outcome> for Outcome {
 impl From<&Failure> for wire::Failure {
     fn from(failure: &Failure) -> Self {
         Self {
+            code: failure.code,
             cause: failure.cause.clone(),
             hint: failure.hint.clone(),
             transient: failure.transient,
@@ -348,7 +349,13 @@ impl From<&Failure> for wire::Failure {
 
 impl From<wire::Failure> for Failure {
     fn from(failure: wire::Failure) -> Self {
-        Self { cause: failure.cause, hint: failure.hint, transient: failure.transient, attempts: failure.attempts }
+        Self {
+            code: failure.code,
+            cause: failure.cause,
+            hint: failure.hint,
+            transient: failure.transient,
+            attempts: failure.attempts,
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 //! Hubs and agents of different releases meet, so no name here may change, and a new field needs a default.
 //! `wire.json` has a recorded example of every line and field.
 //!
-//! The types taken from `flotilla_core::api` are stored formats themselves. `Manifest`, `Vault` and `Rules` keep their
-//! contents private, and so are sent in their own serialised form, which `wire.json` pins too.
+//! `Code` and the types taken from `flotilla_core::api` are stored formats themselves. `Manifest`, `Vault` and `Rules`
+//! keep their contents private, and so are sent in their own serialised form, which `wire.json` pins too.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -22,6 +22,7 @@ use flotilla_core::api::quantity::Resources;
 use flotilla_core::digest::Digest;
 use flotilla_core::interpret::Rules;
 use flotilla_core::plan::Manifest;
+use flotilla_core::problem::Code;
 use flotilla_core::time::Timestamp;
 use flotilla_core::vault::Vault;
 use serde::{Deserialize, Serialize};
@@ -207,6 +208,8 @@ pub enum Outcome {
 
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
+    #[serde(default = "Code::unknown", skip_serializing_if = "Code::is_unknown")]
+    pub code: Code,
     pub cause: String,
     pub hint: String,
     pub transient: bool,

@@ -16,7 +16,7 @@ use crate::api::kinds;
 use crate::api::object::Object;
 use crate::json::text;
 use crate::paths::is_within;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 impl Desired {
     /// A revision with any error is refused whole, with all its problems.
@@ -76,7 +76,10 @@ impl Desired {
             self.fleet = first.spec.clone();
             self.fleet_digest = first.digest;
             let cause = format!("a repository has one Fleet, and there is one at {}", first.origin.at);
-            problems.extend(others.iter().map(|fleet| Problem::error(&fleet.origin.at, &cause, "merge the two")));
+            problems.extend(others.iter().map(|fleet| {
+                Problem::error(Code::DuplicateDefinition, &fleet.origin.at, &cause, "merge the two")
+                    .about(&fleet.identity)
+            }));
         }
     }
 
@@ -138,7 +141,8 @@ impl Desired {
 /// The error for two different definitions of one object.
 pub fn differing(identity: &Identity, first: &Location, second: &Location) -> Problem {
     let hint = "remove one, or make them variants with a flotilla.dev/path policy for each folder";
-    Problem::error(second, format!("{identity} is already defined differently at {first}"), hint)
+    let cause = format!("{identity} is already defined differently at {first}");
+    Problem::error(Code::DuplicateDefinition, second, cause, hint).about(identity)
 }
 
 /// Sorts the list and keeps the first of each identity. A repeat that differs is an error.

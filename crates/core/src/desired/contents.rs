@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::chart::ChartFolder;
 use super::config::{self, Config};
 use super::manifest::{self, Manifest};
@@ -10,7 +12,7 @@ use crate::api::cluster::Cluster;
 use crate::api::object::Object;
 use crate::budget::Cost;
 use crate::digest::Digest;
-use crate::problem::Problem;
+use crate::problem::{Problem, Severity};
 use crate::vault::Vault;
 use crate::yaml::{self, Document};
 
@@ -113,10 +115,27 @@ impl Contents {
     pub fn digest(&self) -> Digest {
         let files = self.files.iter().map(|file| (&file.path, file.version, file.is_locked));
         let releases = self.releases.iter().map(|(release, _)| (release.digest, release.vault.has_failed()));
-        Digest::of(&(&self.problems, files.collect::<Vec<_>>(), releases.collect::<Vec<_>>()))
+        let problems: Vec<_> = self.problems.iter().map(HashedProblem::from).collect();
+        Digest::of(&(problems, files.collect::<Vec<_>>(), releases.collect::<Vec<_>>()))
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
         self.digest() == other.digest()
+    }
+}
+
+/// Approvals store a folder's digest, so these fields and their order are format.
+#[derive(Serialize)]
+struct HashedProblem<'a> {
+    severity: Severity,
+    file: &'a str,
+    line: usize,
+    cause: &'a str,
+    hint: &'a str,
+}
+
+impl<'a> From<&'a Problem> for HashedProblem<'a> {
+    fn from(Problem { severity, at, cause, hint, .. }: &'a Problem) -> Self {
+        Self { severity: *severity, file: &at.file, line: at.line, cause, hint }
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::api::identity::GroupKind;
+use crate::api::identity::{GroupKind, Identity};
 use crate::api::object::Object;
 use crate::api::{kinds, names};
 use crate::digest::Digest;
 use crate::json::{entries, field_path, items, strings, text};
-use crate::problem::{Findings, Problem};
+use crate::problem::{Code, Findings, Problem};
 use crate::vault::{CIPHERTEXT_START, Vault, is_ciphertext, is_masked};
 use crate::yaml::{self, Document, Origin};
 
@@ -26,13 +26,28 @@ pub struct Manifest {
 impl Manifest {
     /// Places each finding at its field's line. Returns whether there was no error among them.
     pub fn report(&self, findings: Findings, problems: &mut Vec<Problem>) -> bool {
+        if findings.0.is_empty() {
+            return true;
+        }
         let is_valid = !findings.0.iter().any(|(_, problem)| problem.is_error());
+        let object = self.written_identity();
         problems.extend(findings.0.into_iter().map(|(path, problem)| Problem {
             at: self.origin.locate(&path),
             cause: if path.is_empty() { problem.cause } else { format!("{path}: {}", problem.cause) },
+            object: object.clone(),
             ..problem
         }));
         is_valid
+    }
+
+    /// The identity as the file has it, with no default namespace. `None` if the file does not name an object.
+    pub(super) fn written_identity(&self) -> Option<Arc<Identity>> {
+        let identity = Identity::of_head(&self.object);
+        let Identity { kind, namespace, name } = &identity;
+        let is_named = !kind.kind.is_empty() && names::is_path_segment(name);
+        // Each of an object's problems repeats these, so a file must not be able to make them huge.
+        let is_short = [&kind.group, &kind.kind, namespace, name].iter().all(|part| part.len() <= 253);
+        (is_named && is_short).then(|| Arc::new(identity))
     }
 }
 
@@ -56,10 +71,20 @@ fn unpack(documents: Vec<Document>, vault: Arc<Vault>, problems: &mut Vec<Proble
             add(document, &vault, &mut manifests);
         } else if let Some(hint) = hint_if_manifest(&document.value) {
             // Skipping it would read as a deletion of the object that it was meant to be.
-            problems.push(Problem::error(&document.origin.at, "this looks like a manifest, but is not one", hint));
+            problems.push(Problem::error(
+                Code::NotAManifest,
+                &document.origin.at,
+                "this looks like a manifest, but is not one",
+                hint,
+            ));
         } else {
             let cause = "skipped: the document has no apiVersion, kind or metadata";
-            problems.push(Problem::notice(&document.origin.at, cause, "list the file in .flotillaignore to hide this"));
+            problems.push(Problem::notice(
+                Code::Unused,
+                &document.origin.at,
+                cause,
+                "list the file in .flotillaignore to hide this",
+            ));
         }
     }
     manifests

@@ -9,7 +9,7 @@ use crate::api::identity::Identity;
 use crate::api::marks::DEPENDS_ON;
 use crate::api::object::Head;
 use crate::api::prerequisite::{HINT, Prerequisite};
-use crate::problem::{Problem, clipped, closest};
+use crate::problem::{Code, Problem, clipped, closest};
 
 /// An object that has the annotation.
 struct Dependant<'a> {
@@ -57,7 +57,8 @@ pub(super) fn check(desired: &Desired) -> Vec<Problem> {
 }
 
 fn error(template: &Template, cause: String, hint: &str) -> Problem {
-    Problem::error(&template.origin.locate("metadata.annotations"), format!("{DEPENDS_ON}: {cause}"), hint)
+    let at = template.origin.locate("metadata.annotations");
+    Problem::error(Code::InvalidDependency, &at, format!("{DEPENDS_ON}: {cause}"), hint).about(&template.identity)
 }
 
 enum Visit {

@@ -3,7 +3,7 @@
 use super::manifest::Manifest;
 use crate::api::{marks, variables};
 use crate::json::{entries, text};
-use crate::problem::{Findings, Problem};
+use crate::problem::{Code, Findings, Location, Problem};
 
 const PAUSED_HINT: &str = "put it on the live object, or use `suspension` in the policy";
 
@@ -11,15 +11,19 @@ const PAUSED_HINT: &str = "put it on the live object, or use `suspension` in the
 pub(super) fn check(manifest: &Manifest, problems: &mut Vec<Problem>) -> bool {
     let object = &manifest.object;
     let problems_before = problems.len();
+    let refusal = |at: &Location, cause: String, hint: &str| Problem {
+        object: manifest.written_identity(),
+        ..Problem::error(Code::InvalidField, at, cause, hint)
+    };
     for (key, value) in entries(&object["metadata"]["annotations"]) {
         if let Some(hint) = hint_if_refused(key, text(value)) {
             let at = manifest.origin.locate("metadata.annotations");
-            problems.push(Problem::error(&at, format!("annotation `{key}` is not valid here"), hint));
+            problems.push(refusal(&at, format!("annotation `{key}` is not valid here"), hint));
         }
     }
     if object["metadata"]["labels"].get(marks::PAUSED).is_some() {
         let at = manifest.origin.locate("metadata.labels");
-        problems.push(Problem::error(&at, format!("label `{}` is not valid here", marks::PAUSED), PAUSED_HINT));
+        problems.push(refusal(&at, format!("label `{}` is not valid here", marks::PAUSED), PAUSED_HINT));
     }
     let mut findings = Findings::default();
     if variables::is_opted_in(object) {

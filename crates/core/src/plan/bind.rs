@@ -18,6 +18,7 @@ use crate::api::{kinds, marks};
 use crate::desired::Policy;
 use crate::interpret::{Unanswered, has_finished};
 use crate::json::{annotation, number, text};
+use crate::problem::Code;
 
 /// What scheduling one template needs to know of the others.
 pub struct Binder<'a> {
@@ -131,7 +132,9 @@ impl Binder<'_> {
         match memo.facts(self.inputs, entry.template, spec.propagates_dependencies()) {
             Ok(facts) => entry.facts = Some(parts::limit_facts(entry.template, facts)),
             Err(Unanswered::Pending) => (entry.state, self.plan.pending) = (State::Frozen, true),
-            Err(Unanswered::Failed(cause)) => entry.fail(cause, "its copies stay as they are until this is fixed"),
+            Err(Unanswered::Failed(cause)) => {
+                entry.fail(Code::InterpreterFailed, cause, "its copies stay as they are until this is fixed")
+            }
         }
         let (placement, object) = (&spec.placement, &entry.template.object);
         let has_replicas = entry.facts.as_ref().map(|facts| facts.workload.is_some());
@@ -152,7 +155,11 @@ impl Binder<'_> {
         {
             let hint =
                 "give its CRD a scale subresource, add replicaResource and replicaRevision scripts, or use Duplicated";
-            entry.fail("cannot be divided, because Flotilla does not know how to write its replicas", hint);
+            entry.fail(
+                Code::CannotDivide,
+                "cannot be divided, because Flotilla does not know how to write its replicas",
+                hint,
+            );
         }
         let exists = |name: &String| {
             let mut overrides = self.inputs.desired.overrides.iter().map(|o| &o.identity);
@@ -160,12 +167,14 @@ impl Binder<'_> {
         };
         for name in spec.dependent_overrides.iter().filter(|name| !exists(name)) {
             entry.fail(
+                Code::MissingOverride,
                 format_args!("its policy waits for the override policy `{name}`, which does not exist"),
                 &see_policy,
             );
         }
         if !["", DEFAULT_SCHEDULER].contains(&spec.scheduler_name.as_str()) {
             entry.warn(
+                Code::OtherScheduler,
                 format_args!("not scheduled, because its policy names the scheduler `{}`", spec.scheduler_name),
                 &see_policy,
             );
@@ -175,6 +184,7 @@ impl Binder<'_> {
         let priority = class.map_or(Some(0), |class| self.priority_of(class));
         if let (Some(class), None) = (class, priority) {
             entry.fail(
+                Code::MissingPriorityClass,
                 format_args!("its policy needs the PriorityClass `{class}`, which is not in the repository"),
                 &see_policy,
             );
@@ -252,6 +262,7 @@ impl Binder<'_> {
         if !is_whole && self.has_fixed_parts(entry) {
             entry.state = State::Frozen;
             return entry.fail(
+                Code::JobStarted,
                 "its parts have started, and cannot be divided anew",
                 "revert the change, or rename the Job to run it again",
             );
@@ -290,7 +301,7 @@ impl Binder<'_> {
                     scheduled = Condition::new("Scheduled", false, failure.reason(), failure.to_string());
                     let stays = if before.is_empty() { "" } else { "; its previous placement stays" };
                     let hint = format!("{} ({})", failure.hint(), policy.origin.at);
-                    entry.fail(format_args!("cannot be placed: {failure}{stays}"), hint);
+                    entry.fail(Code::Unschedulable, format_args!("cannot be placed: {failure}{stays}"), hint);
                     self.keep_previous(entry, policy);
                 }
             }
@@ -386,7 +397,7 @@ impl Binder<'_> {
             let result = attempt.result.clone();
             if attempt.guessed_capacity {
                 let hint = "pass --observed, or publish status with `flotilla sync`";
-                entry.warn("no capacity is known, so all clusters count as equal", hint);
+                entry.warn(Code::CapacityUnknown, "no capacity is known, so all clusters count as equal", hint);
             }
             if let Some(trace) = &mut entry.trace {
                 trace.attempts.push(attempt);

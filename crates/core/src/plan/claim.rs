@@ -17,7 +17,7 @@ use crate::api::propagation::{ConflictResolution, PropagationSpec};
 use crate::api::selector::{ResourceSelector, Specificity, best_match};
 use crate::desired::{Configured, OverridePolicy, Policy, Template, differing};
 use crate::jsonpath::JsonPath;
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,12 +105,18 @@ impl<'a> Entry<'a> {
         Some(self.facts.as_ref()?.workload.as_ref()?.replicas)
     }
 
-    pub fn fail(&mut self, cause: impl std::fmt::Display, hint: impl Into<String>) {
-        self.problems.push(Problem::error(&self.template.origin.at, format!("{}: {cause}", self.key), hint));
+    pub fn fail(&mut self, code: Code, cause: impl std::fmt::Display, hint: impl Into<String>) {
+        self.problems.push(
+            Problem::error(code, &self.template.origin.at, format!("{}: {cause}", self.key), hint)
+                .about(&self.key.identity),
+        );
     }
 
-    pub fn warn(&mut self, cause: impl std::fmt::Display, hint: impl Into<String>) {
-        self.problems.push(Problem::warning(&self.template.origin.at, format!("{}: {cause}", self.key), hint));
+    pub fn warn(&mut self, code: Code, cause: impl std::fmt::Display, hint: impl Into<String>) {
+        self.problems.push(
+            Problem::warning(code, &self.template.origin.at, format!("{}: {cause}", self.key), hint)
+                .about(&self.key.identity),
+        );
     }
 
     pub fn note(&mut self, note: impl FnOnce() -> String) {
@@ -272,7 +278,7 @@ fn entry<'a>(inputs: &Inputs, index: &Index<'a, PropagationSpec>, template: &'a 
         }
     }
     if let Some((cause, hint)) = reason_to_skip(inputs, template) {
-        entry.warn(format_args!("skipped, because {cause}"), hint);
+        entry.warn(Code::Skipped, format_args!("skipped, because {cause}"), hint);
         (entry.state, entry.policy) = (State::Skipped, None);
     }
     entry

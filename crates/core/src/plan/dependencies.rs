@@ -12,6 +12,7 @@ use crate::api::marks;
 use crate::api::object::Head;
 use crate::interpret::{Dependency, flux};
 use crate::paths::is_within;
+use crate::problem::Code;
 
 pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry], memo: &mut PlanCache) {
     for entry in entries.iter_mut() {
@@ -72,7 +73,7 @@ pub fn distribute(inputs: &Inputs, fleet: &Fleet, entries: &mut [Entry], memo: &
         }
         if entry.state == State::Unclaimed && !is_required {
             let hint = "add a PropagationPolicy that selects it; copies already on members stay";
-            entry.warn("no policy selects it, so it is not deployed", hint);
+            entry.warn(Code::NoPolicy, "no policy selects it, so it is not deployed", hint);
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::api::propagation::{PreservationRule, PurgeMode, StatePreservation};
 use crate::desired::Policy;
 use crate::json::{items, number};
 use crate::jsonpath::JsonPath;
+use crate::problem::Code;
 use crate::time::{Timestamp, after};
 
 const PACE_WINDOW: Duration = Duration::from_secs(60);
@@ -188,7 +189,11 @@ fn leave_unhealthy_copies(binder: &mut Binder, entry: &mut Entry, policy: &Polic
     let Some(stated) = stated.filter(|_| !clusters.is_empty()) else { return };
     let targets = &entry.binding.spec.clusters;
     if targets.len() > 1 && targets.iter().all(|target| target.unhealthy_since.is_some()) {
-        return entry.warn("unhealthy on every cluster, so moving it would not help", "fix or revert the template");
+        return entry.warn(
+            Code::FailoverBlocked,
+            "unhealthy on every cluster, so moving it would not help",
+            "fix or revert the template",
+        );
     }
     let (reason, state) = (EvictionReason::ApplicationFailure, Some(&stated.state_preservation));
     evict(binder, entry, Departure { clusters, reason, mode: stated.purge_mode, state, drain: false });
@@ -207,8 +212,11 @@ fn evict(binder: &mut Binder, entry: &mut Entry, mut departure: Departure) {
     let result = match binder.schedule(entry, &run) {
         Ok(result) => result,
         Err(failure) => {
-            return entry
-                .warn(format_args!("stays on {names}, having nowhere to fail over to: {failure}"), failure.hint());
+            return entry.warn(
+                Code::FailoverBlocked,
+                format_args!("stays on {names}, having nowhere to fail over to: {failure}"),
+                failure.hint(),
+            );
         }
     };
     if !entry.divided && !departure.drain && result.shares.keys().all(|name| before.contains_key(name)) {
@@ -286,7 +294,7 @@ fn deschedule(binder: &mut Binder, entry: &mut Entry, policy: &Policy) {
     }
     if uses_claims(entry) {
         let cause = "its unschedulable replicas stay where they are, since its volumes could not follow them";
-        return entry.warn(cause, "add capacity, or move it with a WorkloadRebalancer");
+        return entry.warn(Code::DeschedulingBlocked, cause, "add capacity, or move it with a WorkloadRebalancer");
     }
     if !binder.plan.is_due(now, after(last_move, DESCHEDULER_MEMORY)) {
         run.full.extend(entry.binding.spec.descheduled_from.iter().cloned());
@@ -294,6 +302,7 @@ fn deschedule(binder: &mut Binder, entry: &mut Entry, policy: &Policy) {
     match binder.schedule(entry, &run) {
         Ok(result) if run.previous.iter().any(|(name, kept)| result.shares.get(name).unwrap_or(&0) < kept) => entry
             .warn(
+                Code::DeschedulingBlocked,
                 "its unschedulable replicas cannot move without the running ones",
                 "add capacity, or widen the policy",
             ),
@@ -302,7 +311,11 @@ fn deschedule(binder: &mut Binder, entry: &mut Entry, policy: &Policy) {
             (entry.binding.spec.descheduled_at, entry.binding.spec.descheduled_from) =
                 (Some(now), run.full.into_iter().collect());
         }
-        Err(failure) => entry.warn(format_args!("its unschedulable replicas cannot move: {failure}"), failure.hint()),
+        Err(failure) => entry.warn(
+            Code::DeschedulingBlocked,
+            format_args!("its unschedulable replicas cannot move: {failure}"),
+            failure.hint(),
+        ),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::api::selector::SelectorOperator;
 use crate::api::taint::{Effect, NOT_READY, Taint, Toleration, UNREACHABLE};
 use crate::api::taint_policy::ConditionMatch;
 use crate::digest::Digest;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 use crate::time::{Timestamp, after};
 
 pub struct Member<'a> {
@@ -81,7 +81,7 @@ impl<'a> Fleet<'a> {
         if blind && inputs.desired.fleet.failover.enabled && members.iter().any(|member| member.status.is_down()) {
             let cause = format!("{silent} of {} clusters look dead at once, so nothing is evicted", members.len());
             let hint = "check Flotilla's own network; if they are really lost, give each a NoExecute taint in Git";
-            plan.problems.push(Problem::warning(&Location::default(), cause, hint));
+            plan.problems.push(Problem::warning(Code::MajorityUnreachable, &Location::default(), cause, hint));
         }
         Self { members, blind }
     }
@@ -114,7 +114,7 @@ fn find_twins<'a>(members: &mut [Member<'a>], plan: &mut Plan) {
                 true => "give the Cluster in Git the name that Cluster API has, and it takes that one's place",
                 false => "remove one, or correct its kubeconfig context",
             };
-            plan.problems.push(Problem::error(&later.at, cause, hint));
+            plan.problems.push(Problem::error(Code::DuplicateCluster, &later.at, cause, hint).on(&later.name));
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::api::kinds::{self, Tier};
 use crate::api::selector::ResourceSelector;
 use crate::digest::Digest;
 use crate::json::map_at;
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use crate::time::Timestamp;
 
 /// A deletion, recreation, scale-down or takeover that a plan wants, whether or not it can go ahead.
@@ -362,7 +362,7 @@ fn leave_to_other_source(member: &Member, source: &str, plan: &mut Plan) {
     planned.work_set.braked_total = None;
     let cause = format!("cluster {} was deployed from {source}, so nothing is written to it", member.name());
     let hint = "a second repository needs its own --fleet; if this one has moved, run `flotilla sync --allow-prune`";
-    plan.problems.push(Problem::error(&member.cluster.at, cause, hint));
+    plan.problems.push(Problem::error(Code::OtherSource, &member.cluster.at, cause, hint).on(member.name()));
 }
 
 /// Another Flotilla may have deployed a later revision. This one repairs what is provably its own, and no more.
@@ -413,6 +413,7 @@ fn leave_to_other_revision(inputs: &Inputs, plan: &mut Plan) {
     if plan.is_superseded {
         let cause = "the members differ from the revision in force, which the remote has not confirmed, so only drift is repaired";
         plan.problems.push(Problem::error(
+            Code::RevisionSuperseded,
             &Default::default(),
             cause,
             "restore the remote, or push a commit that loads",

@@ -10,7 +10,7 @@ use crate::api::kinds::{Tier, tier};
 use crate::api::release::Hook;
 use crate::desired::{ClusterRender, Render};
 use crate::interpret::has_finished;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 pub fn sequence(inputs: &Inputs, entries: &[Entry], plan: &mut Plan) {
     let groups = parts::by_release(entries);
@@ -183,7 +183,10 @@ impl Steps<'_> {
                             "the {event} hook {identity} failed on {}, so its release stops there",
                             self.cluster
                         );
-                        self.problems.push(Problem::error(self.at, cause, "push a change to the release; if the failed hook is still there, deleting it runs it again"));
+                        let hint = "push a change to the release; if the failed hook is still there, deleting it runs it again";
+                        let problem = Problem::error(Code::HookFailed, self.at, cause, hint).about(identity);
+                        let detail = format!("this {event} hook failed, so its release stops there");
+                        self.problems.push(problem.on(self.cluster).with_detail(&detail));
                     }
                 }
             }
@@ -221,7 +224,11 @@ impl Steps<'_> {
             if is_in_the_way {
                 let cause =
                     format!("the hook {identity} cannot run on {}, as its last run may not be deleted", self.cluster);
-                self.problems.push(Problem::error(self.at, cause, "delete it by hand"));
+                self.problems.push(
+                    Problem::error(Code::HookBlocked, self.at, cause, "delete it by hand")
+                        .about(identity)
+                        .on(self.cluster),
+                );
             }
             self.hold(
                 identity,

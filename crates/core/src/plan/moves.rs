@@ -11,6 +11,7 @@ use super::{Inputs, Plan};
 use crate::api::binding::{Health, Move};
 use crate::api::propagation::PurgeMode;
 use crate::json::number;
+use crate::problem::Code;
 use crate::time::after;
 
 /// `before` is the placement that the entry had until this plan.
@@ -80,6 +81,7 @@ pub fn end_finished(inputs: &Inputs, entries: &mut [Entry], plan: &mut Plan) {
         if plan.is_due(inputs.now, after(since, limit.0)) {
             let (from, to) = (from.into_keys().collect::<Vec<_>>().join(", "), to.join(", "));
             entry.fail(
+                Code::MoveStuck,
                 format_args!(
                     "its move is stuck: after {limit} it is not healthy on {to}, so it keeps its replicas on {from}"
                 ),

@@ -9,7 +9,7 @@ use crate::api::binding::Health;
 use crate::api::identity::Identity;
 use crate::api::prerequisite::Prerequisite;
 use crate::interpret::has_finished;
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 
 /// Entries by the name of their own identity, and of their release's.
 type Names<'a> = HashMap<&'a str, Vec<(&'a Identity, &'a Entry<'a>)>>;
@@ -43,7 +43,10 @@ pub fn await_prerequisites(inputs: &Inputs, entries: &[Entry], plan: &mut Plan) 
         let Some((awaited, is_lasting)) = obstacles.next().filter(|_| !has_it) else { continue };
         if is_lasting && !plan.pending && !inputs.desired.is_rendering() && !inputs.observed.awaiting {
             let hint = "fix that, or change its flotilla.dev/depends-on";
-            plan.problems.push(Problem::error(&work.at, format!("{identity} waits for {awaited}"), hint));
+            plan.problems.push(
+                Problem::error(Code::PrerequisiteBlocked, &work.at, format!("{identity} waits for {awaited}"), hint)
+                    .about(&identity),
+            );
         }
         let work = plan.clusters.get_mut(&cluster).and_then(|planned| planned.work_set.works.get_mut(&identity));
         if let Some(work) = work {

@@ -17,7 +17,7 @@ use crate::api::variables::{self, Variables};
 use crate::api::{kinds, marks};
 use crate::desired::OverridePolicy;
 use crate::json::{self, Operator, items, map_at, text};
-use crate::problem::{Location, Problem, clipped};
+use crate::problem::{Code, Location, Problem, clipped};
 use crate::yaml;
 
 const ALL_CONTAINERS_HINT: &str = "annotate the policy `flotilla.dev/containers: all` to cover them";
@@ -51,7 +51,10 @@ pub fn apply(
         matching.sort_by_key(|(specificity, policy)| (policy.path.len(), *specificity, &policy.identity.name));
         for (_, policy) in matching {
             for rule in rules_for(policy, cluster) {
-                let unexpanded = |cause| Problem::error(&policy.origin.locate(&rule.path()), cause, variables::HINT);
+                let unexpanded = |cause| {
+                    Problem::error(Code::MissingVariable, &policy.origin.locate(&rule.path()), cause, variables::HINT)
+                        .about(&policy.identity)
+                };
                 let expanded = policy.has_variables.then(|| rule.overriders.expanded(&Variables::of(cluster)));
                 let expanded = expanded.transpose().map_err(unexpanded)?;
                 let rule = RuleRef { overriders: expanded.as_ref().unwrap_or(rule.overriders), ..rule };
@@ -136,10 +139,19 @@ impl Step<'_> {
             if let Err(cause) = outcome {
                 let hint =
                     "paths refer to the template as written, with no API server defaults; `add` sets a new field";
-                return Err(Problem::error(&at(), format!("{field} fails on {identity}: {cause}"), hint));
+                return Err(Problem::error(
+                    Code::OverrideFailed,
+                    &at(),
+                    format!("{field} fails on {identity}: {cause}"),
+                    hint,
+                )
+                .about(&identity));
             }
             if let Some((cause, hint)) = self.warning.take() {
-                self.log.warnings.push(Problem::warning(&at(), format!("{field} on {identity}: {cause}"), hint));
+                self.log.warnings.push(
+                    Problem::warning(Code::OverrideWarning, &at(), format!("{field} on {identity}: {cause}"), hint)
+                        .about(&identity),
+                );
             }
             if let Some((changes, before)) = self.log.changes.as_mut().zip(before) {
                 let change = |pointer| FieldChange { pointer, policy: policy.identity.clone(), at: at() };

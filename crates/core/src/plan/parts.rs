@@ -11,6 +11,7 @@ use crate::api::cluster::Cluster;
 use crate::api::overrides::OverrideSpec;
 use crate::api::release::Hook;
 use crate::desired::{ClusterRender, Template};
+use crate::problem::Code;
 
 /// The entries of each release.
 pub fn by_release(entries: &[Entry]) -> Vec<Vec<usize>> {
@@ -51,7 +52,11 @@ pub fn choose_followers(entries: &mut [Entry]) {
                 }
             } else if entry.divided && entry.key.identity.kind.pair() == ("apps", "StatefulSet") {
                 let hint = "to keep it whole, select it by name in a policy that does not divide";
-                entry.warn("it is divided, so each cluster runs a set of its own, numbered from 0", hint);
+                entry.warn(
+                    Code::DividedStatefulSet,
+                    "it is divided, so each cluster runs a set of its own, numbered from 0",
+                    hint,
+                );
             }
         }
     }
@@ -81,6 +86,7 @@ pub fn report_unrendered(entry: &mut Entry, cluster: &str) {
         Some(ClusterRender::Failed(problem)) => entry.problems.push(problem.clone()),
         Some(_) => {}
         None => entry.warn(
+            Code::ChartNotRendered,
             format_args!("its chart is not rendered for {cluster}"),
             "let the release's policy choose that cluster",
         ),

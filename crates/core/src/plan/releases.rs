@@ -19,7 +19,7 @@ use crate::desired::{
     Charts, ClusterRender, Desired, OverridePolicy, Policy, Progress, Release, ReleaseObject, Render, RenderRequest,
     RenderedRelease, Scopes, Template, scope_defined_by,
 };
-use crate::problem::{Findings, Problem, Validate};
+use crate::problem::{Code, Findings, Problem, Validate};
 
 const HINT: &str = "what it has deployed stays as it is, and nothing that it might replace is pruned";
 
@@ -124,7 +124,10 @@ impl<'a> Expander<'a> {
         if policy.is_none() && named.is_empty() {
             let cause = format!("{}: no policy selects it, so it is not deployed", release.template.identity);
             let hint = "add a PropagationPolicy that selects it; copies already on members stay";
-            rendition.problems.push(Problem::warning(&release.template.origin.at, cause, hint));
+            rendition.problems.push(
+                Problem::warning(Code::NoPolicy, &release.template.origin.at, cause, hint)
+                    .about(&release.template.identity),
+            );
         }
         rendition.chart = Some(base.chart.clone());
         (rendition, Some(base))
@@ -140,7 +143,9 @@ impl<'a> Expander<'a> {
         let (at, identity) = (&release.template.origin.at, &release.template.identity);
         let place = if with_overrides { format!(" for {}", cluster.name) } else { String::new() };
         let failed = |cause| {
-            ClusterRender::Failed(Problem::error(at, format!("{identity} does not render{place}: {cause}"), HINT))
+            let cause = format!("{identity} does not render{place}: {cause}");
+            let problem = Problem::error(Code::ChartFailed, at, cause, HINT).about(identity);
+            ClusterRender::Failed(if with_overrides { problem.on(&cluster.name) } else { problem })
         };
         let status = self.observed.clusters.get(&cluster.name).map(|observed| &*observed.status);
         let status = status.filter(|status: &&ClusterStatus| !status.kubernetes_version.is_empty());
@@ -163,7 +168,9 @@ impl<'a> Expander<'a> {
             Progress::Done(render, trouble) => {
                 let stale = trouble.map(|cause| (cause, "the version that was fetched last stays in force"));
                 let all = render.warnings.iter().cloned().chain(stale);
-                warnings.extend(all.map(|(cause, hint)| Problem::warning(at, format!("{identity}: {cause}"), hint)));
+                warnings.extend(all.map(|(cause, hint)| {
+                    Problem::warning(Code::ChartWarning, at, format!("{identity}: {cause}"), hint).about(identity)
+                }));
                 ClusterRender::Done(render)
             }
         }
@@ -186,7 +193,8 @@ pub(super) fn spec_for(
 ) -> Result<ReleaseSpec, Problem> {
     let template = &release.template;
     let fail = |cause: String, hint: &str| {
-        Problem::error(&template.origin.at, format!("{}: {cause}", template.identity), hint)
+        Problem::error(Code::ChartFailed, &template.origin.at, format!("{}: {cause}", template.identity), hint)
+            .about(&template.identity)
     };
     let mut object = template.object.parse();
     if variables::is_opted_in(&object) {

@@ -24,7 +24,7 @@ use crate::desired::{ClusterRender, Template};
 use crate::digest::Digest;
 use crate::interpret::{Dependency, Unanswered, Workload};
 use crate::json::{annotation, items, label, map_at, remove_key, text};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use crate::vault::{self, Cause, Locked};
 
 /// What the interpreter says of a template.
@@ -172,7 +172,7 @@ fn check_variants(variants: &mut [Entry]) -> BTreeSet<String> {
             let shared: Vec<_> = entry.homes().filter(|name| other.homes().any(|n| n == *name)).cloned().collect();
             if !shared.is_empty() {
                 let cause = format!("{} would also get the variant at {}", shared.join(", "), other.template.origin.at);
-                entry.fail(cause, "make the two policies choose different clusters");
+                entry.fail(Code::VariantClash, cause, "make the two policies choose different clusters");
                 clashes.extend(shared);
             }
         }
@@ -253,13 +253,15 @@ fn render_and_report(
         Err(unanswered) => {
             match unanswered {
                 Unanswered::Pending => plan.pending = true,
-                Unanswered::Failed(cause) => entry.fail(cause, "its copies stay as they are until this is fixed"),
+                Unanswered::Failed(cause) => {
+                    entry.fail(Code::InterpreterFailed, cause, "its copies stay as they are until this is fixed")
+                }
             }
             return None;
         }
     };
     if let Some(Err(cause)) = variables::is_opted_in(&object).then(|| Variables::of(cluster).expand(&mut object)) {
-        entry.fail(cause, "give the Cluster that field, label or annotation");
+        entry.fail(Code::MissingVariable, cause, "give the Cluster that field, label or annotation");
         return None;
     }
     if let Some(completions) = recipe.completions {
@@ -271,16 +273,20 @@ fn render_and_report(
     let mut log = Log { changes: entry.trace.as_ref().map(|_| Vec::new()), ..Log::default() };
     if let Err(problem) = overrides::apply(&mut object, candidates, cluster, &mut log) {
         let cause = format!("{} (the template is at {})", problem.cause, template.origin.at);
-        entry.problems.push(Problem { cause, ..problem });
+        entry.problems.push(Problem { cause, ..problem }.about(&entry.key.identity));
         return None;
     }
     for path in strip(&mut object) {
         let cause = format!("{}: {path} is not sent to members", entry.key);
-        log.warnings.push(Problem::warning(
-            &template.origin.locate(path),
-            cause,
-            "remove it; each cluster sets its own",
-        ));
+        log.warnings.push(
+            Problem::warning(
+                Code::FieldDropped,
+                &template.origin.locate(path),
+                cause,
+                "remove it; each cluster sets its own",
+            )
+            .about(&entry.key.identity),
+        );
     }
     let manifest = Arc::new(finish(inputs, template, object, &recipe));
     if let Some((trace, changes)) = entry.trace.as_mut().zip(log.changes) {
@@ -403,7 +409,11 @@ fn work(inputs: &Inputs, entry: &mut Entry, form: &Template, cluster: &str, mani
         (manifest.is_sealed || manifest.is_generated) && (inputs.options.online || *locked != Locked::NoKey)
     });
     if let Some(locked) = &locked {
-        entry.fail(locked, "give a key that fits with --sops-age-key-file; until then its copies stay as they are");
+        entry.fail(
+            Code::SecretLocked,
+            locked,
+            "give a key that fits with --sops-age-key-file; until then its copies stay as they are",
+        );
     }
     let hold = hold.or(locked.map(WaitReason::Locked));
     let kind = &entry.key.identity.kind;

@@ -8,7 +8,7 @@ use super::{ClusterPlan, Inputs, Plan};
 use crate::api::identity::Identity;
 use crate::api::names::is_dns_label;
 use crate::api::services::{self, BACKEND_PREFIX, IMPORT, IMPORT_PREFIX};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 
 /// The endpoints that one cluster takes from others.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,7 +41,11 @@ pub fn links(entries: &mut [Entry]) -> Vec<(usize, usize)> {
     for index in 0..entries.len() {
         let template = entries[index].template;
         if services::is_import(&template.identity.kind) && template.object["spec"]["type"] == "Headless" {
-            entries[index].warn("a Headless import gets no derived Service", "use `type: ClusterSetIP`");
+            entries[index].warn(
+                Code::ServiceNotShared,
+                "a Headless import gets no derived Service",
+                "use `type: ClusterSetIP`",
+            );
         }
         // A cluster that a rollout holds back uses the backends of its own version.
         let earlier =
@@ -56,15 +60,22 @@ pub fn links(entries: &mut [Entry]) -> Vec<(usize, usize)> {
         for wanted in template.derived_services() {
             let is_own = |other: &usize| ["", &*template.variant].contains(&&*entries[*other].template.variant);
             match position(entries, &wanted).rfind(is_own) {
-                _ if !is_dns_label(&wanted.name) => entries[index]
-                    .fail(format_args!("`{}` is not a valid name for its Service", wanted.name), "shorten the name"),
+                _ if !is_dns_label(&wanted.name) => entries[index].fail(
+                    Code::ServiceNotShared,
+                    format_args!("`{}` is not a valid name for its Service", wanted.name),
+                    "shorten the name",
+                ),
                 Some(service) => links.push((index, service)),
                 None => {
                     let missing = match wanted.name.strip_prefix(IMPORT_PREFIX) {
                         Some(name) => format!("{IMPORT} {name}"),
                         None => format!("Service {}", wanted.name.strip_prefix(BACKEND_PREFIX).unwrap_or(&wanted.name)),
                     };
-                    entries[index].fail(format_args!("its backend, {missing}, is not in the repository"), "add it");
+                    entries[index].fail(
+                        Code::ServiceNotShared,
+                        format_args!("its backend, {missing}, is not in the repository"),
+                        "add it",
+                    );
                 }
             }
         }
@@ -108,7 +119,10 @@ pub fn route(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &mut Plan)
         let origin = if kind == IMPORT { services::export } else { services::service }(&identity.namespace, source);
         if variants(entries, &origin).is_empty() {
             let cause = format!("{identity} has no endpoints, because {origin} is not in the repository");
-            plan.problems.push(Problem::warning(&entry.template.origin.at, cause, "add it, with a policy"));
+            plan.problems.push(
+                Problem::warning(Code::ServiceNotShared, &entry.template.origin.at, cause, "add it, with a policy")
+                    .about(identity),
+            );
         }
         for consumer in homes(plan, identity) {
             let providers = homes(plan, &origin);
@@ -120,7 +134,15 @@ pub fn route(inputs: &Inputs, fleet: &Fleet, entries: &[Entry], plan: &mut Plan)
         let placed = homes(plan, &identity);
         if variants(entries, &identity).is_empty() && !inputs.desired.is_rendering() {
             let cause = format!("{} shares nothing, because {identity} is not in the repository", shared.identity);
-            plan.problems.push(Problem::error(&shared.origin.at, cause, "give the two the same name and namespace"));
+            plan.problems.push(
+                Problem::error(
+                    Code::ServiceNotShared,
+                    &shared.origin.at,
+                    cause,
+                    "give the two the same name and namespace",
+                )
+                .about(&shared.identity),
+            );
         }
         for consumer in chosen(fleet, shared.spec.consumers()).intersection(&placed) {
             let providers = &chosen(fleet, shared.spec.providers()) & &placed;

@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
-use super::limits::{ALIAS_LIMIT, DEPTH_LIMIT, TOO_MANY_ALIASES};
+use super::limits::{ALIAS_LIMIT, DEPTH_LIMIT};
 use super::origin::Origin;
 use super::{parser, scalar};
 use crate::json::depth;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 /// The document's value and the line where it starts. `budget` is the bytes that aliases may still expand to.
 pub fn document(origin: &Origin, budget: &mut usize, problems: &mut Vec<Problem>) -> Result<(Value, usize), Problem> {
@@ -52,7 +52,7 @@ impl<'a> Builder<'a> {
     }
 
     fn fail<T>(&self, cause: impl Into<String>, hint: &str) -> Result<T, Problem> {
-        Err(Problem::error(&self.at(), cause, hint))
+        Err(Problem::error(Code::InvalidYaml, &self.at(), cause, hint))
     }
 
     fn next(&mut self) -> Result<Event<'a>, Problem> {
@@ -76,7 +76,8 @@ impl<'a> Builder<'a> {
 
     fn check_depth(&self, level: usize) -> Result<(), Problem> {
         if level > DEPTH_LIMIT {
-            return self.fail(format!("nested deeper than {DEPTH_LIMIT} levels"), "flatten the document");
+            let cause = format!("nested deeper than {DEPTH_LIMIT} levels");
+            return Err(Problem::error(Code::LimitExceeded, &self.at(), cause, "flatten the document"));
         }
         Ok(())
     }
@@ -111,7 +112,8 @@ impl<'a> Builder<'a> {
 
     fn spend(&mut self, bytes: usize) -> Result<(), Problem> {
         let Some(left) = self.budget.checked_sub(bytes) else {
-            return self.fail(format!("{TOO_MANY_ALIASES} {} MiB", ALIAS_LIMIT >> 20), "use fewer nested aliases");
+            let cause = format!("aliases expand to more than {} MiB", ALIAS_LIMIT >> 20);
+            return Err(Problem::error(Code::TooManyAliases, &self.at(), cause, "use fewer nested aliases"));
         };
         *self.budget = left;
         Ok(())
@@ -163,7 +165,7 @@ impl<'a> Builder<'a> {
                 if map.contains_key(&key) && !merged.remove(&key) {
                     let cause = "this key is repeated, and only the last counts";
                     let hint = "remove one; between two objects, put a `---` line";
-                    self.problems.push(Problem::warning(&self.at(), cause, hint));
+                    self.problems.push(Problem::warning(Code::InvalidYaml, &self.at(), cause, hint));
                 }
                 map.insert(key, value);
             }

@@ -9,5 +9,3 @@ pub(super) const ALIAS_LIMIT: usize = 32 << 20;
 /// The paths to all values of one document, in bytes. Checks list them, so one long key above many values would cost
 /// their product. The largest CRDs stay under a tenth of this.
 pub(super) const PATHS_LIMIT: usize = 256 << 20;
-/// How the refusal of a file that passes `ALIAS_LIMIT` starts.
-pub const TOO_MANY_ALIASES: &str = "aliases expand to more than";

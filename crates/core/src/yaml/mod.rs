@@ -20,7 +20,7 @@ mod tests;
 mod writer;
 
 pub use encoding::decode;
-pub use limits::{FILE_LIMIT, TOO_MANY_ALIASES};
+pub use limits::FILE_LIMIT;
 pub use origin::{Document, Origin};
 pub use reader::{read, read_embedded, read_with_cost};
 pub use writer::write;

@@ -11,7 +11,7 @@ use super::split::split;
 use super::{build, scalar};
 use crate::budget::Cost;
 use crate::json::depth;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 /// A file's documents, leaving out empty ones. Messages never quote the file: it may hold a Secret.
 pub fn read(file: &str, bytes: &[u8], problems: &mut Vec<Problem>) -> Vec<Document> {
@@ -24,7 +24,7 @@ pub fn read_with_cost(file: &str, bytes: &[u8], problems: &mut Vec<Problem>) -> 
     let mut documents = read_documents(file, bytes, &mut budget, problems);
     for refused in documents.extract_if(.., |document| paths_size(&document.value, 0) > PATHS_LIMIT) {
         let cause = format!("the paths to the document's values total more than {} MiB", PATHS_LIMIT >> 20);
-        problems.push(Problem::error(&refused.origin.at, cause, "shorten its keys, or split it"));
+        problems.push(Problem::error(Code::LimitExceeded, &refused.origin.at, cause, "shorten its keys, or split it"));
     }
     (documents, Cost { text: bytes.len(), aliases: ALIAS_LIMIT - budget })
 }
@@ -45,7 +45,7 @@ fn read_documents(file: &str, bytes: &[u8], budget: &mut usize, problems: &mut V
         Ok(text) => text,
         Err(line) => {
             let cause = "the file is neither UTF-8 nor UTF-16 with a byte order mark";
-            problems.push(Problem::error(&Location { file, line }, cause, "save it as UTF-8"));
+            problems.push(Problem::error(Code::InvalidYaml, &Location { file, line }, cause, "save it as UTF-8"));
             return Vec::new();
         }
     };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 
 /// The text of one document.
 pub(super) struct Chunk {
@@ -27,7 +27,12 @@ pub(super) fn split(file: &Arc<str>, text: &str, problems: &mut Vec<Problem>) ->
         let at = || Location { file: file.clone(), line };
         if let Some(rest) = content.strip_prefix("---") {
             if !is_blank_or_comment(rest) {
-                problems.push(Problem::error(&at(), "text follows the `---` separator", "move it to the next line"));
+                problems.push(Problem::error(
+                    Code::InvalidYaml,
+                    &at(),
+                    "text follows the `---` separator",
+                    "move it to the next line",
+                ));
             }
             chunks.push(Chunk { first_line: line + 1, text: String::new() });
             position = Position::InDocument;
@@ -36,7 +41,12 @@ pub(super) fn split(file: &Arc<str>, text: &str, problems: &mut Vec<Problem>) ->
             return Vec::new();
         } else if position != Position::InDocument {
             if position == Position::AfterEnd && !is_blank_or_comment(content) {
-                problems.push(Problem::warning(&at(), "text after `...` is not read", "start it with a `---` line"));
+                problems.push(Problem::warning(
+                    Code::InvalidYaml,
+                    &at(),
+                    "text after `...` is not read",
+                    "start it with a `---` line",
+                ));
                 position = Position::Warned;
             }
         } else if is_end_marker(content) {
@@ -68,8 +78,13 @@ fn is_refused(character: char) -> bool {
 
 fn refusal(at: &Location, character: char) -> Problem {
     if character == '\r' {
-        return Problem::error(at, "a line ends in a bare carriage return", "save the file with LF or CRLF line ends");
+        return Problem::error(
+            Code::InvalidYaml,
+            at,
+            "a line ends in a bare carriage return",
+            "save the file with LF or CRLF line ends",
+        );
     }
     let cause = format!("the line holds the invisible character U+{:04X}", u32::from(character));
-    Problem::error(at, cause, "remove it, or write it as an escape inside double quotes")
+    Problem::error(Code::InvalidYaml, at, cause, "remove it, or write it as an escape inside double quotes")
 }

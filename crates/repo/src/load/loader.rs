@@ -9,7 +9,7 @@ use std::sync::Arc;
 use flotilla_core::budget::Cost;
 use flotilla_core::desired::{Contents, ParsedFile};
 use flotilla_core::digest::Digest;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 
 use super::files::{File, Files};
 use super::helm::ReleaseInputs;
@@ -124,7 +124,7 @@ impl Loader {
                 Err(cause) => {
                     let cause = format!("cannot read the file: {cause}");
                     let hint = "fix or split it, or list it in .flotillaignore";
-                    problems.push(Problem::error(&Location::file(&file.path), cause, hint));
+                    problems.push(Problem::error(Code::FileUnreadable, &Location::file(&file.path), cause, hint));
                 }
             }
         }
@@ -176,6 +176,7 @@ impl Loader {
             if !self.release_inputs.chart_folders.contains(&chart.folder) {
                 let hint = "name its folder in a HelmRelease's `chart.path`";
                 problems.push(Problem::notice(
+                    Code::Unused,
                     &Location::file(&chart.file),
                     "skipped: no release uses this chart",
                     hint,

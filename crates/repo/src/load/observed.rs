@@ -1,6 +1,6 @@
 //! Reads a published status back from its files.
 
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::published::Status;
 use flotilla_core::yaml;
 
@@ -16,7 +16,7 @@ pub fn read_observed(tree: &dyn Tree, problems: &mut Vec<Problem>) -> Status {
             Ok(bytes) => status.read_file(&file.path, &bytes, problems),
             Err(error) => {
                 let cause = format!("cannot read the file: {error:#}");
-                problems.push(Problem::error(&Location::file(&file.path), cause, ""));
+                problems.push(Problem::error(Code::FileUnreadable, &Location::file(&file.path), cause, ""));
             }
         }
     }

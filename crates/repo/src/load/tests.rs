@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use flotilla_core::desired::{Desired, Scopes};
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Problem};
 
 use super::loader::Loader;
 use crate::source::memory_tree::MemoryTree;
@@ -21,6 +21,33 @@ fn identities(files: &[(&str, &str)]) -> Vec<String> {
 
 fn refusal(files: &[(&str, &str)]) -> String {
     load(files).err().expect("a refusal").iter().map(|problem| format!("{problem}\n")).collect()
+}
+
+#[test]
+fn a_refusal_has_its_code_place_and_object_as_fields() {
+    let bad_label = config_map("a") + "  namespace: shop\n  labels: {size: 1}\n";
+    let other_b = config_map("b") + "data: {k: v}\n";
+    let nameless = "apiVersion: v1\nkind: ConfigMap\nmetadata: {}\n";
+    let files = [
+        ("1.yaml", bad_label.as_str()),
+        ("2.yaml", &config_map("b")),
+        ("3.yaml", &other_b),
+        ("4.yaml", nameless),
+        ("5.yaml", "a: ["),
+    ];
+    let fields = |problem: &Problem| {
+        let object = problem.object.as_ref().map(ToString::to_string);
+        format!("{} in {} about {}", problem.code, problem.at.file, object.as_deref().unwrap_or("nothing"))
+    };
+    let problems = load(&files).err().expect("a refusal");
+    let expected = [
+        "InvalidField in 1.yaml about ConfigMap shop/a",
+        "DuplicateDefinition in 3.yaml about ConfigMap default/b",
+        "InvalidField in 4.yaml about nothing",
+        "InvalidYaml in 5.yaml about nothing",
+    ];
+    assert_eq!(problems.iter().map(fields).collect::<Vec<_>>(), expected);
+    assert_eq!((problems[0].code, problems[0].at.line), (Code::InvalidField, 6));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! and those in a `.flotillaignore` are skipped. A folder that cannot be read is an error, and never counts as empty.
 
 use flotilla_core::paths::{is_within, join};
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::yaml;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -52,8 +52,8 @@ pub(super) fn find(files: &mut Files, root: &str, problems: &mut Vec<Problem>) -
             walk.read_ignore_files_above(root);
             walk.visit_folder(root, &target);
         }
-        Ok(_) => walk.fail(root, "cannot read --path: it is not a folder", hint),
-        Err(cause) => walk.fail(root, format!("cannot read --path: {cause}"), hint),
+        Ok(_) => walk.fail(Code::FileUnreadable, root, "cannot read --path: it is not a folder", hint),
+        Err(cause) => walk.fail(Code::FileUnreadable, root, format!("cannot read --path: {cause}"), hint),
     }
     walk.found
 }
@@ -78,8 +78,8 @@ struct Walk<'a, 'tree> {
 }
 
 impl Walk<'_, '_> {
-    fn fail(&mut self, path: &str, cause: impl Into<String>, hint: &str) {
-        self.problems.push(Problem::error(&Location::file(path), cause, hint));
+    fn fail(&mut self, code: Code, path: &str, cause: impl Into<String>, hint: &str) {
+        self.problems.push(Problem::error(code, &Location::file(path), cause, hint));
     }
 
     /// Ignore files above `--path` count too, as they do in Git.
@@ -103,9 +103,12 @@ impl Walk<'_, '_> {
         }
         match self.files.find_and_read(target, IGNORE_FILE).and_then(|bytes| parse_ignore_file(&bytes)) {
             Ok(rules) => self.ignore_files.push(IgnoreFile { folder: path.into(), rules }),
-            Err(cause) => {
-                self.fail(&join(path, IGNORE_FILE), format!("cannot read it: {cause}"), "use gitignore syntax")
-            }
+            Err(cause) => self.fail(
+                Code::FileUnreadable,
+                &join(path, IGNORE_FILE),
+                format!("cannot read it: {cause}"),
+                "use gitignore syntax",
+            ),
         }
     }
 
@@ -126,14 +129,21 @@ impl Walk<'_, '_> {
 
     fn visit_folder(&mut self, path: &str, target: &str) {
         if self.ancestors.iter().any(|ancestor| ancestor == target) {
-            return self.fail(path, "the link leads to a folder that contains it", IGNORE_HINT);
+            return self.fail(Code::FileUnreadable, path, "the link leads to a folder that contains it", IGNORE_HINT);
         }
         if self.ancestors.len() >= FOLDER_DEPTH_LIMIT {
-            return self.fail(path, format!("folders are nested deeper than {FOLDER_DEPTH_LIMIT} levels"), IGNORE_HINT);
+            return self.fail(
+                Code::LimitExceeded,
+                path,
+                format!("folders are nested deeper than {FOLDER_DEPTH_LIMIT} levels"),
+                IGNORE_HINT,
+            );
         }
         let entries = match self.files.list(target) {
             Ok(entries) => entries,
-            Err(cause) => return self.fail(path, format!("cannot read the folder: {cause}"), IGNORE_HINT),
+            Err(cause) => {
+                return self.fail(Code::FileUnreadable, path, format!("cannot read the folder: {cause}"), IGNORE_HINT);
+            }
         };
         let outer_ignore_files = self.ignore_files.len();
         let was_in_kustomization = self.is_in_kustomization;
@@ -171,6 +181,7 @@ impl Walk<'_, '_> {
         self.entry_count += 1;
         if self.entry_count == ENTRY_LIMIT {
             self.fail(
+                Code::LimitExceeded,
                 folder_path,
                 format!("the repository has more than {ENTRY_LIMIT} files"),
                 "narrow it with --path",
@@ -192,10 +203,12 @@ impl Walk<'_, '_> {
             Ok(Resolved { target, kind: EntryKind::File(blob) }) => {
                 self.found.manifests.push(File { path, target, blob });
             }
-            Ok(_) => self.fail(&path, "not a regular file", IGNORE_HINT),
+            Ok(_) => self.fail(Code::FileUnreadable, &path, "not a regular file", IGNORE_HINT),
             // The kustomization's scan reports a broken link, if the build uses that link.
             Err(_) if self.is_in_kustomization => {}
-            Err(cause) => self.fail(&path, format!("cannot follow the link: {cause}"), IGNORE_HINT),
+            Err(cause) => {
+                self.fail(Code::FileUnreadable, &path, format!("cannot follow the link: {cause}"), IGNORE_HINT)
+            }
         }
     }
 }

@@ -701,12 +701,37 @@ spec:
                   properties:
                     cause:
                       type: string
+                    cluster:
+                      description: The cluster, if the problem is about exactly one.
+                      type: string
+                    code:
+                      description: What kind of thing is wrong. docs/problems.md lists the codes.
+                      type: string
+                    detail:
+                      description: >-
+                        The cause without the object and the cluster, if other clusters can have the
+                        same problem.
+                      type: string
                     file:
                       type: string
                     hint:
                       type: string
                     line:
                       type: integer
+                    object:
+                      description: The object that the problem is about.
+                      properties:
+                        group:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      type: object
+                    rollout:
+                      type: string
                     severity:
                       type: string
                   type: object

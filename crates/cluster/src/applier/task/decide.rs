@@ -9,6 +9,7 @@ use flotilla_core::api::identity::Identity;
 use flotilla_core::digest::Digest;
 use flotilla_core::interpret::has_finished;
 use flotilla_core::plan::{ObservedObject, Removal, RemovalMode, WaitReason, Work};
+use flotilla_core::problem::Code;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -73,7 +74,11 @@ impl Task {
         };
         if served.namespaced == identity.namespace.is_empty() {
             let cause = "its kind has another scope on this cluster";
-            return settle(Outcome::Failed(Failure::permanent(cause, "make its CRD the same everywhere")));
+            return settle(Outcome::Failed(Failure::permanent(
+                Code::ApiNotServed,
+                cause,
+                "make its CRD the same everywhere",
+            )));
         }
         if let Some(wait) = self.wait_for_list(identity) {
             return wait;
@@ -107,7 +112,11 @@ impl Task {
         }
         self.effects.push(Effect::DiscoverNow);
         let cause = format!("the cluster does not serve {} {}", work.manifest.api_version, identity.kind.kind);
-        settle(Outcome::Failed(Failure::transient(cause, "check the apiVersion, and that its CRD is deployed there")))
+        settle(Outcome::Failed(Failure::transient(
+            Code::ApiNotServed,
+            cause,
+            "check the apiVersion, and that its CRD is deployed there",
+        )))
     }
 
     /// For a work that differs from the live object, and that may be written.
@@ -170,7 +179,7 @@ impl Task {
         progress.baseline = Some(Digest::default());
         let cause = format!("{manager} keeps changing what Git sets, so Flotilla is backing off");
         let hint = "remove the field from Git, or list it under ignoredFields in the Fleet";
-        let failure = Failure { attempts: u32::MAX, ..Failure::permanent(cause, hint) };
+        let failure = Failure { attempts: u32::MAX, ..Failure::permanent(Code::FieldContested, cause, hint) };
         Some(NextAction::Settle { outcome: Outcome::Failed(failure), recheck_after: Some(pause) })
     }
 

@@ -13,6 +13,7 @@ use crate::applier::messages::Failure;
 use crate::applier::records::{Record, RecordKind};
 use crate::applier::writer::{Renewal, Role, Writer, WriterState};
 use crate::client::{ApiError, WatchEvent};
+use flotilla_core::problem::Code;
 
 /// How often to look whether a rival's lease has run out, or its process has ended.
 const RIVAL_POLL: Duration = Duration::from_millis(250);
@@ -88,10 +89,14 @@ impl Task {
             return None;
         }
         if let Some(rival) = self.writer_state().rival {
-            return Some(Failure::transient(format!("{rival} writes to it"), "stop one of the two"));
+            return Some(Failure::transient(Code::OtherWriter, format!("{rival} writes to it"), "stop one of the two"));
         }
         if self.lease.is_from_newer_flotilla() {
-            return Some(Failure::permanent("its writer record was written by a newer Flotilla", "upgrade"));
+            return Some(Failure::permanent(
+                Code::OtherWriter,
+                "its writer record was written by a newer Flotilla",
+                "upgrade",
+            ));
         }
         // While the lease lasts, a failed renewal holds nothing up.
         if self.now.is_fence_open { None } else { self.lease.failure.clone() }
@@ -179,7 +184,7 @@ impl Task {
             }
             Err(error) => {
                 let attempts = self.lease.failure.as_ref().map_or(0, |earlier| earlier.attempts);
-                let failure = self.note_failure("cannot write its writer record", &error, attempts);
+                let failure = self.note_failure(Code::RecordFailed, "cannot write its writer record", &error, attempts);
                 let wait = backoff(failure.attempts, lease_duration / 10);
                 self.lease.failure = Some(failure);
                 wait

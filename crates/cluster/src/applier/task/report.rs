@@ -8,6 +8,7 @@ use flotilla_core::api::binding::Health;
 use flotilla_core::api::identity::{GroupKind, Identity};
 use flotilla_core::map::Map;
 use flotilla_core::plan::{MemberState, ObservedObject};
+use flotilla_core::problem::Code;
 use tokio::time::Instant;
 
 use super::effect::Effect;
@@ -136,7 +137,7 @@ impl Task {
             troubles.push(failure.clone());
         }
         if let Readability::Unreadable(cause) = &self.records.readability {
-            troubles.push(Failure::transient(cause, "nothing is written until it can be read"));
+            troubles.push(Failure::transient(Code::RecordFailed, cause, "nothing is written until it can be read"));
         }
         if let Some(failure) = self.writer_trouble() {
             troubles.push(failure);

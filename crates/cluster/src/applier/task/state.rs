@@ -6,6 +6,7 @@ use std::sync::Arc;
 use flotilla_core::api::identity::{GroupKind, Identity};
 use flotilla_core::plan::WorkSet;
 use flotilla_core::plan::readiness::Probes;
+use flotilla_core::problem::Code;
 use tokio::time::Instant;
 
 use super::effect::Effect;
@@ -146,12 +147,13 @@ impl Task {
     }
 
     /// Words a failure that concerns the whole member, and asks for a probe if the server gave no answer.
-    pub(super) fn note_failure(&mut self, what: &str, error: &ApiError, earlier_attempts: u32) -> Failure {
+    pub(super) fn note_failure(&mut self, code: Code, what: &str, error: &ApiError, earlier_attempts: u32) -> Failure {
         if error.is_unanswered() {
             self.effects.push(Effect::ProbeNow);
         }
         let hint = if error.code == 403 { "grant Flotilla's user the permission" } else { "it will be tried again" };
         Failure {
+            code,
             cause: format!("{what}: {error}"),
             hint: hint.into(),
             transient: error.is_transient(),

@@ -7,6 +7,7 @@ use flotilla_core::api::identity::{GroupKind, Identity};
 use flotilla_core::interpret::has_finished;
 use flotilla_core::json::condition_holds;
 use flotilla_core::plan::readiness::{ProbeFailure, Probes};
+use flotilla_core::problem::Code;
 use flotilla_core::time;
 use flotilla_system::retry::backoff;
 
@@ -99,7 +100,8 @@ impl Task {
 
     fn on_discovery_failed(&mut self, error: &ApiError) {
         let attempts = self.discovery_failure.as_ref().map_or(0, |earlier| earlier.attempts);
-        self.discovery_failure = Some(self.note_failure("cannot discover its APIs", error, attempts));
+        self.discovery_failure =
+            Some(self.note_failure(Code::DiscoveryFailed, "cannot discover its APIs", error, attempts));
     }
 
     fn on_records(&mut self, change: WatchEvent<Record>) {
@@ -133,7 +135,7 @@ impl Task {
             }
             Err(error) => {
                 let attempts = self.inventory_failure.as_ref().map_or(0, |earlier| earlier.failure.attempts);
-                let failure = self.note_failure("cannot write its inventory", &error, attempts);
+                let failure = self.note_failure(Code::RecordFailed, "cannot write its inventory", &error, attempts);
                 let retry_at = self.now.instant + backoff(failure.attempts, LONGEST_INVENTORY_BACKOFF);
                 self.inventory_failure = Some(InventoryFailure { failure, retry_at });
             }
@@ -175,7 +177,7 @@ impl Task {
         if error.code == 404 {
             self.effects.push(Effect::DiscoverNow);
         }
-        let failure = self.note_failure(&format!("cannot watch {kind}"), error, earlier_attempts);
+        let failure = self.note_failure(Code::WatchFailed, &format!("cannot watch {kind}"), error, earlier_attempts);
         if let Some(watch) = self.watches.get_mut(kind) {
             watch.state = WatchState::Failed(failure);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use flotilla_core::api::cluster::Cluster;
 use flotilla_core::api::names::is_cluster_name;
 use flotilla_core::json::{string_map, text};
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Problem};
 use serde_json::Value;
 
 /// A Cluster API object that is not being deleted.
@@ -50,7 +50,7 @@ impl Candidate {
 
     fn refusal(&self, reason: &str) -> Problem {
         let cause = format!("Cluster API's cluster {}/{} does not join: {reason}", self.namespace, self.name);
-        Problem::warning(&Default::default(), cause, "declare it in Git under another name")
+        Problem::warning(Code::ClusterApiFailed, &Default::default(), cause, "declare it in Git under another name")
     }
 }
 
@@ -86,7 +86,7 @@ pub fn admit(listing: &Listing, joined: &[Arc<Cluster>]) -> (Vec<Arc<Cluster>>, 
 
 fn listing_failure(cause: &str) -> Problem {
     let cause = format!("cannot list Cluster API's clusters: {cause}");
-    Problem::error(&Default::default(), cause, "those that have joined stay")
+    Problem::error(Code::ClusterApiFailed, &Default::default(), cause, "those that have joined stay")
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::api::window;
 use crate::digest::Digest;
 use crate::plan::claim::Entry;
 use crate::plan::{Inputs, Plan};
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use crate::time::after;
 
 /// A cluster that has just come into reach gets this long, even if its deadline passed meanwhile.
@@ -49,7 +49,11 @@ pub fn advance(inputs: &Inputs, rollouts: Vec<Rollout>, entries: &mut [Entry], p
             );
             let hint =
                 "until the cluster's turn comes, it is neither changed nor rolled back, and nothing is pruned there";
-            plan.problems.push(Problem::warning(&rollout.policy.origin.at, cause, hint));
+            plan.problems.push(
+                Problem::warning(Code::RolloutCannotRollBack, &rollout.policy.origin.at, cause, hint)
+                    .in_rollout(&rollout.name)
+                    .on(place.member.name()),
+            );
         }
         let stranded = stranded.iter().filter(|_| rollout.is_resolved).map(|(place, _)| place.stage).collect();
         // Decisions store this digest, so its input is format.
@@ -130,14 +134,19 @@ impl Turn<'_, '_> {
             place.basis == Basis::Head && place.record.as_ref().is_some_and(|record| record.verification.is_none())
         };
         let is_complete = self.rollout.places.iter().all(|place| is_finished(place) || self.skips(place));
+        let halted_on = halt.as_ref().filter(|_| abort.is_none()).map(|halt| halt.cluster.as_str().into());
         let stopped = match (abort, halt) {
             (Some(abort), _) if is_complete => {
                 let cause = format!("rollout {} {abort}, but every cluster had passed by then", self.rollout.name);
-                self.plan.problems.push(Problem::warning(
-                    &self.rollout.policy.origin.at,
-                    cause,
-                    "to undo it, revert its commit",
-                ));
+                self.plan.problems.push(
+                    Problem::warning(
+                        Code::AbortTooLate,
+                        &self.rollout.policy.origin.at,
+                        cause,
+                        "to undo it, revert its commit",
+                    )
+                    .in_rollout(&self.rollout.name),
+                );
                 None
             }
             _ if is_complete => None,
@@ -167,11 +176,9 @@ impl Turn<'_, '_> {
         if let Some((_, cause)) = &stopped {
             let name = &self.rollout.name;
             let hint = format!("push a fix, or try again with `flotilla rollout promote {name}`");
-            self.plan.problems.push(Problem::error(
-                &self.rollout.policy.origin.at,
-                format!("rollout {name} {cause}"),
-                hint,
-            ));
+            let at = &self.rollout.policy.origin.at;
+            let problem = Problem::error(Code::RolloutStopped, at, format!("rollout {name} {cause}"), hint);
+            self.plan.problems.push(Problem { cluster: halted_on, ..problem.in_rollout(name) });
         }
         let (stages, state) = self.open_stages(stopped.as_ref().map(|(state, _)| *state));
         let (state, reason) =

@@ -10,7 +10,7 @@ use crate::desired::Desired;
 use crate::plan::claim::{self, Entry, Held, Index, Source, State, variants};
 use crate::plan::memo::PlanCache;
 use crate::plan::{Inputs, Plan};
-use crate::problem::{Problem, short_commit};
+use crate::problem::{Code, Problem, short_commit};
 
 /// An earlier revision, claimed and grouped by its own policies.
 struct View<'a> {
@@ -146,7 +146,11 @@ fn find_bases<'a>(
                 .map_or("is not known".into(), |edition| format!("({}) cannot be had", short_commit(&edition.commit)));
             let cause = format!("rollout {}: the revision that {name} is to stay on {which}", rollout.name);
             let hint = "until its turn comes, those objects are left as they are, with no drift repair or scaling";
-            plan.problems.push(Problem::warning(&rollout.policy.origin.at, cause, hint));
+            plan.problems.push(
+                Problem::warning(Code::RolloutRevisionUnavailable, &rollout.policy.origin.at, cause, hint)
+                    .in_rollout(&rollout.name)
+                    .on(name),
+            );
         }
         plan.unsure.extend(place.member.live.filter(|live| live.listed).map(|_| name.to_owned()));
     }

@@ -23,7 +23,7 @@ use crate::api::checkpoint::{PinnedRevision, RolloutRecord, Version};
 use crate::api::identity::Identity;
 use crate::api::progress::RolloutStatus;
 use crate::desired::RolloutPolicy;
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 use group::Group;
 
 #[derive(Clone)]
@@ -121,11 +121,16 @@ pub fn hold_back<'a>(
         rollout.overlaps.extend(selecting.map(Arc::as_ref));
         if rollout.is_resolved && retired.is_empty() && !overlaps.values().any(|all| all.contains_key(&rollout.name)) {
             let cause = format!("{} selects no template that is deployed", rollout.policy.identity);
-            plan.problems.push(Problem::warning(
-                &rollout.policy.origin.at,
-                cause,
-                "check its resourceSelectors and its namespace",
-            ));
+            plan.problems.push(
+                Problem::warning(
+                    Code::RolloutEmpty,
+                    &rollout.policy.origin.at,
+                    cause,
+                    "check its resourceSelectors and its namespace",
+                )
+                .about(&rollout.policy.identity)
+                .in_rollout(&rollout.name),
+            );
         }
     }
     if inputs.options.online { rollouts } else { Vec::new() }

@@ -10,7 +10,7 @@ use crate::api::identity::{BindingKey, Identity};
 use crate::api::marks::Stamp;
 use crate::api::progress::{self, Decision};
 use crate::digest::Digest;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 use crate::published::objects::binding_name;
 use crate::vault::{self, Cause};
 
@@ -114,7 +114,7 @@ fn approvals_and_decisions_have_the_recorded_digests() {
 #[test]
 fn folders_binding_names_and_stand_ins_have_the_recorded_digests() {
     let mut contents = files::FileCache::default().read([("a.yaml".to_owned(), "a: 1".to_owned())].into());
-    contents.problems.push(Problem::warning(&Location::file("b.yaml"), "cause", "hint"));
+    contents.problems.push(Problem::warning(Code::InvalidYaml, &Location::file("b.yaml"), "cause", "hint"));
     let key = BindingKey { identity: Identity::new("x.example/v1", "Widget", "shop", "w"), path: "eu".into() };
     let mut values = json!([vault::with_length(vault::mask(Cause::Sealed, &json!(""), Digest::default()), 16)]);
     vault::stand_ins(&mut values, true).unwrap();

@@ -14,7 +14,7 @@ use super::lists::listed;
 use super::schema::Schemas;
 use crate::api::identity::Identity;
 use crate::plan::Plan;
-use crate::problem::{Location, Problem};
+use crate::problem::{Code, Location, Problem};
 use candidate::Candidate;
 use environment::Programs;
 use policy::{BoundPolicy, Verdict};
@@ -36,14 +36,16 @@ pub fn check(plan: &Plan, schemas: &Schemas) -> Vec<Problem> {
             let candidate = Candidate::new(identity, work.manifest.object(), cluster, schemas);
             for policy in policies.iter().filter(|policy| policy.has_action("Deny") || policy.has_action("Warn")) {
                 if let Some(verdict) = policy.judge(&candidate, cluster, schemas, &mut programs) {
-                    clusters_by_problem.entry(problem(policy, verdict, identity, &work.at)).or_default().push(name);
+                    let problem = problem(policy, verdict, identity, &work.at).about(identity);
+                    clusters_by_problem.entry(problem).or_default().push(name);
                 }
             }
         }
     }
     let on_clusters = |(problem, mut clusters): (Problem, Vec<&str>)| {
         clusters.dedup();
-        Problem { cause: format!("{} (on {})", problem.cause, listed(&clusters)), ..problem }
+        let problem = Problem { cause: format!("{} (on {})", problem.cause, listed(&clusters)), ..problem };
+        if let [only] = clusters[..] { problem.on(only) } else { problem }
     };
     clusters_by_problem.into_iter().map(on_clusters).collect()
 }
@@ -53,11 +55,14 @@ fn problem(policy: &BoundPolicy, verdict: Verdict, identity: &Identity, at: &Loc
     match verdict {
         Verdict::Unknown(why) => {
             let hint = "once the policy is deployed, `flotilla plan --live` asks the members";
-            Problem::warning(at, format!("{subject} cannot be judged offline: {why}"), hint)
+            Problem::warning(Code::NotChecked, at, format!("{subject} cannot be judged offline: {why}"), hint)
         }
-        Verdict::Refuses(why) if policy.has_action("Deny") => {
-            Problem::error(at, format!("{subject} denies it: {why}"), "the members will refuse it")
-        }
-        Verdict::Refuses(why) => Problem::warning(at, format!("{subject} warns: {why}"), ""),
+        Verdict::Refuses(why) if policy.has_action("Deny") => Problem::error(
+            Code::AdmissionRefused,
+            at,
+            format!("{subject} denies it: {why}"),
+            "the members will refuse it",
+        ),
+        Verdict::Refuses(why) => Problem::warning(Code::AdmissionRefused, at, format!("{subject} warns: {why}"), ""),
     }
 }

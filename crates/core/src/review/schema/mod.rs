@@ -18,7 +18,7 @@ use crate::api::identity::Identity;
 use crate::desired::Desired;
 use crate::json::{items, remove_key, text};
 use crate::plan::Plan;
-use crate::problem::{Findings, Location, Problem};
+use crate::problem::{Code, Findings, Location, Problem};
 use built_in::built_in_schema;
 use validator::{Dialect, Validator};
 
@@ -82,7 +82,8 @@ impl<'a> Schemas<'a> {
         let located = |(path, problem): (String, Problem)| Problem {
             at: template.map_or(at.clone(), |template| template.origin.locate(&path)),
             cause: format!("{identity}: {path}: {}", problem.cause),
-            ..problem
+            code: Code::SchemaViolation,
+            ..problem.about(identity)
         };
         findings.0.into_iter().map(located).collect()
     }

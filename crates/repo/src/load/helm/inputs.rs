@@ -13,7 +13,7 @@ use flotilla_core::desired::manifest::Manifest;
 use flotilla_core::digest::Digest;
 use flotilla_core::json::{items, map_at, remove_key, text};
 use flotilla_core::paths::join;
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Problem};
 use flotilla_core::vault::Vault;
 use serde_json::{Value, json};
 
@@ -77,7 +77,12 @@ impl Reader<'_, '_> {
     }
 
     fn fail(&mut self, release: &Manifest, field: &str, cause: &str, hint: &str) {
-        self.problems.push(Problem::error(&release.origin.locate(field), format!("{field}: {cause}"), hint));
+        self.problems.push(Problem::error(
+            Code::ChartFailed,
+            &release.origin.locate(field),
+            format!("{field}: {cause}"),
+            hint,
+        ));
     }
 
     /// The values files in their order, and then `spec.values`. Decrypted values are added to `vault`.

@@ -10,7 +10,7 @@ use flotilla_core::budget::Cost;
 use flotilla_core::desired::ParsedFile;
 use flotilla_core::digest::Digest;
 use flotilla_core::paths::join;
-use flotilla_core::problem::{Location, Problem};
+use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::vault::Vault;
 use flotilla_core::yaml::{self, Origin};
 use flotilla_system::programs::{Tool, ToolError, on_path};
@@ -63,6 +63,7 @@ pub(crate) fn build_all(
         let at = Location::file(file);
         if all_scans_passed && !reached.contains(folder) {
             problems.push(Problem::error(
+                Code::KustomizeFailed,
                 &at,
                 "kustomizations refer to each other in a circle",
                 "remove one reference",
@@ -73,7 +74,7 @@ pub(crate) fn build_all(
             continue;
         }
         if build.inputs.kustomizations[folder]["kind"] == "Component" {
-            problems.push(Problem::notice(&at, "skipped: no kustomization uses this component", ""));
+            problems.push(Problem::notice(Code::Unused, &at, "skipped: no kustomization uses this component", ""));
             continue;
         }
         match build.run_if_changed(files, &settings.age_keys, cached.remove(file)) {
@@ -81,7 +82,9 @@ pub(crate) fn build_all(
                 files.budget.charge(file, parsed.cost);
                 outputs.push(parsed);
             }
-            Err(cause) => problems.push(Problem::error(&at, format!("cannot build it: {cause}"), "")),
+            Err(cause) => {
+                problems.push(Problem::error(Code::KustomizeFailed, &at, format!("cannot build it: {cause}"), ""))
+            }
         }
     }
     outputs
@@ -119,7 +122,7 @@ impl Build<'_> {
             Err(ToolError::Refused(message)) if !self.inputs.has_remote => {
                 let cause = format!("kustomize build fails: {}", without_secrets(&message, &self.inputs, &contents));
                 let hint = "run `kustomize build` in this folder to see more";
-                parsed.problems.push(Problem::error(&Location::file(file), cause, hint));
+                parsed.problems.push(Problem::error(Code::KustomizeFailed, &Location::file(file), cause, hint));
             }
             Err(fault) => return Err(without_secrets(&fault.to_string(), &self.inputs, &contents)),
         }
@@ -139,7 +142,7 @@ impl Build<'_> {
             let (_, cost) = yaml::read_with_cost(path, bytes, &mut found);
             total.aliases += cost.aliases;
             // Whether the file is valid otherwise is for `kustomize` to say.
-            if let Some(problem) = found.into_iter().find(|problem| problem.cause.starts_with(yaml::TOO_MANY_ALIASES)) {
+            if let Some(problem) = found.into_iter().find(|problem| problem.code == Code::TooManyAliases) {
                 problems.push(problem);
             }
             if total.is_too_high() {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use flotilla_core::json::{entries, items};
 use flotilla_core::paths::{is_within, join};
-use flotilla_core::problem::{Location, Problem, clipped};
+use flotilla_core::problem::{Code, Location, Problem, clipped};
 use flotilla_core::yaml::{self, Document, Origin};
 use serde_json::Value;
 
@@ -87,14 +87,14 @@ impl Scanner<'_, '_> {
             };
             if seen.len() > BASE_LIMIT {
                 let cause = format!("one build refers to more than {BASE_LIMIT} kustomizations");
-                self.problems.push(Problem::error(&origin.at, cause, "split it"));
+                self.problems.push(Problem::error(Code::LimitExceeded, &origin.at, cause, "split it"));
                 return;
             }
             for reference in references(&kustomization) {
                 let Some(Value::String(entry)) = kustomization.pointer_mut(&reference.pointer) else { continue };
                 if let Err(Refusal { cause, hint }) = self.follow(&folder, &reference, entry) {
                     let at = origin.locate(&reference.pointer.replace('/', "."));
-                    self.problems.push(Problem::error(&at, cause, hint));
+                    self.problems.push(Problem::error(Code::KustomizeFailed, &at, cause, hint));
                 }
             }
             self.check_plugins(&folder, &kustomization, &origin);
@@ -103,7 +103,9 @@ impl Scanner<'_, '_> {
     }
 
     fn read_kustomization(&mut self, folder: &str) -> Result<Document, Vec<Problem>> {
-        let error = |path: &str, cause: &str, hint: &str| vec![Problem::error(&Location::file(path), cause, hint)];
+        let error = |path: &str, cause: &str, hint: &str| {
+            vec![Problem::error(Code::KustomizeFailed, &Location::file(path), cause, hint)]
+        };
         let listed = self.files.list(folder).map_err(|cause| error(folder, &cause, ""))?;
         let names: Vec<_> =
             KUSTOMIZATION_NAMES.into_iter().filter(|name| listed.iter().any(|entry| entry.name == *name)).collect();
@@ -199,13 +201,18 @@ impl Scanner<'_, '_> {
             match field.to_lowercase().as_str() {
                 "helmcharts" | "helmchartinflationgenerator" => {
                     let at = origin.locate(field);
-                    self.problems.push(Problem::error(&at, "Kustomize may not run Helm", "use a HelmRelease"));
+                    self.problems.push(Problem::error(
+                        Code::KustomizeFailed,
+                        &at,
+                        "Kustomize may not run Helm",
+                        "use a HelmRelease",
+                    ));
                 }
                 // A plugin's settings can name any file of the folder.
                 "generators" | "transformers" | "validators" => {
                     if let Err(cause) = self.add_whole_folder(folder) {
                         let cause = format!("cannot read the folder: {cause}");
-                        self.problems.push(Problem::error(&origin.locate(field), cause, ""));
+                        self.problems.push(Problem::error(Code::FileUnreadable, &origin.locate(field), cause, ""));
                     }
                 }
                 _ => {}

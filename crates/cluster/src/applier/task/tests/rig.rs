@@ -11,6 +11,7 @@ use flotilla_core::api::marks;
 use flotilla_core::digest::Digest;
 use flotilla_core::interpret::{Answer, Calls, Interpreter, Provider, Request as ScriptRequest, Rules, Unanswered};
 use flotilla_core::plan::{Recreate, Removal, RemovalMode, Work, WorkSet};
+use flotilla_core::problem::Code;
 use flotilla_core::time::{Timestamp, at_second};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -266,7 +267,10 @@ impl Rig {
                 let reply = arrives.then(|| self.member.serve(&attempt.identity, request));
                 match reply {
                     Some(reply) if is_answered => Event::Finished(attempt, reply),
-                    _ => Event::Finished(attempt, Outcome::Failed(Failure::transient("no answer", "")).into()),
+                    _ => Event::Finished(
+                        attempt,
+                        Outcome::Failed(Failure::transient(Code::ApplyFailed, "no answer", "")).into(),
+                    ),
                 }
             }
             Effect::StoreInventory(write) => {
