@@ -28,10 +28,9 @@ impl ProblemLog {
 pub fn log(problem: &Problem) {
     let message = printable(&problem.located_cause());
     let hint = if problem.hint.is_empty() { None } else { Some(problem.hint.as_str()) };
-    let code = problem.code.name();
     match problem.severity {
-        Severity::Error => tracing::error!(hint, code, "{message}"),
-        Severity::Warning => tracing::warn!(hint, code, "{message}"),
-        Severity::Notice => tracing::info!(hint, code, "{message}"),
+        Severity::Error => tracing::error!(hint, "{message}"),
+        Severity::Warning => tracing::warn!(hint, "{message}"),
+        Severity::Notice => tracing::info!(hint, "{message}"),
     }
 }

@@ -5,7 +5,7 @@ use flotilla_core::problem::Code;
 const INTRODUCTION: &str = r#"# Problems
 
 This page is generated from the code. `status`, `plan` and `explain` list problems with `--output json`, and so do the
-[HTTP API](dashboard.md) and the published status. The log gives each problem's `code`.
+[HTTP API](dashboard.md) and the published status.
 
 ```sh
 flotilla status --output json | jq '.problems[] | select(.code == "ApplyFailed") | [.cluster, .object.name]'
