@@ -17,6 +17,10 @@ const CONFIG_MAPS: &str = "/api/v1/configmaps?fieldSelector=metadata.namespace!%
 /// A row of kubectl's table has the name and the images, and costs the server far less than the object.
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 
+pub const ADDED: &str = r#"{"type":"ADDED""#;
+pub const MODIFIED: &str = r#"{"type":"MODIFIED""#;
+pub const DELETED: &str = r#"{"type":"DELETED""#;
+
 struct Arrival {
     watch: usize,
     at: Instant,
@@ -32,6 +36,10 @@ pub struct Arrivals {
 impl Arrivals {
     pub fn of_deployments(members: &[Member]) -> Result<Self> {
         Self::open(members, &[DEPLOYMENTS])
+    }
+
+    pub fn of_config_maps(members: &[Member]) -> Result<Self> {
+        Self::open(members, &[CONFIG_MAPS])
     }
 
     pub fn of_both_kinds(members: &[Member]) -> Result<Self> {
@@ -52,21 +60,27 @@ impl Arrivals {
 
     /// The moment when every watch had seen so many new objects.
     pub fn creations(&self, each: usize, check: impl FnMut() -> Result<()>) -> Result<Instant> {
-        self.wait("every object is on the members", "{\"type\":\"ADDED\"", each, check)
+        self.wait("every object is on the members", &[ADDED], each, check)
     }
 
     /// The moment when every member had the image.
     pub fn image(&self, image: &str, check: impl FnMut() -> Result<()>) -> Result<Instant> {
-        self.wait("the new image is on the members", image, 1, check)
+        self.wait("the new image is on the members", &[image], 1, check)
     }
 
-    fn wait(&self, what: &str, words: &str, each: usize, mut check: impl FnMut() -> Result<()>) -> Result<Instant> {
+    /// The moment when every watch had sent an event with all these words.
+    pub fn event(&self, words: &[&str], check: impl FnMut() -> Result<()>) -> Result<Instant> {
+        self.wait(&format!("the members send an event with {}", words.join(" and ")), words, 1, check)
+    }
+
+    fn wait(&self, what: &str, words: &[&str], each: usize, mut check: impl FnMut() -> Result<()>) -> Result<Instant> {
         let mut missing = vec![each; self.watches.len()];
         let mut last = None;
+        let is_awaited = |event: &str| words.iter().all(|word| event.contains(word));
         until(what, Duration::ZERO, || {
             match self.inbox.recv_timeout(POLL_INTERVAL) {
                 Ok(Arrival { event: None, .. }) => bail!("a watch ended before {what}"),
-                Ok(Arrival { watch, at, event: Some(event) }) if event.contains(words) && missing[watch] > 0 => {
+                Ok(Arrival { watch, at, event: Some(event) }) if is_awaited(&event) && missing[watch] > 0 => {
                     missing[watch] -= 1;
                     last = last.max(Some(at));
                 }

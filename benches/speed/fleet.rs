@@ -53,10 +53,11 @@ impl Fleet {
     fn start(workload: Workload) -> Result<Self> {
         let repository = Repository::new(&format!("fleet-{}", workload.apps), workload.files())?;
         let members = Members::start(&workload.namespaces())?;
+        let helm = flotilla_system::programs::locate("helm")?;
         let arrivals = Arrivals::of_both_kinds(&members.all)?;
         let servers_before = members.cpu()?;
         let etcd_before = members.etcd_cpu()?;
-        let mut daemon = Daemon::start(&repository, &members.kubeconfig(), None)?;
+        let mut daemon = Daemon::start(&repository, &members.kubeconfig(), Some(&helm))?;
         let wall = arrivals.creations(workload.apps, || daemon.check())? - daemon.started;
         let servers_cpu = members.cpu()? - servers_before;
         let etcd_cpu = members.etcd_cpu()? - etcd_before;

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod baselines;
+mod charts;
 mod daemon;
 mod fleet;
 mod git_server;

@@ -83,17 +83,31 @@ impl Repository {
         self.git(&["commit", "--quiet", "--message", message]).map(drop)
     }
 
-    /// Does to the remote what a small push does: loose objects, and then the ref. Returns when the ref moved.
+    /// A file of the remote's newest commit.
+    pub fn read(&self, path: &str) -> Result<File> {
+        let entry = self.remote.find_reference(BRANCH)?.peel_to_tree()?.get_path(Path::new(path))?;
+        let text = String::from_utf8(self.remote.find_blob(entry.id())?.content().to_vec())?;
+        Ok(File { path: path.into(), text })
+    }
+
+    /// Returns when the ref moved.
     pub fn land(&self, file: &File) -> Result<Instant> {
+        let blob = self.remote.blob(file.text.as_bytes())?;
+        let message = format!("Change {}", file.path);
+        self.land_update(TreeUpdateBuilder::new().upsert(&file.path, blob, FileMode::Blob), &message)
+    }
+
+    pub fn land_removal(&self, path: &str) -> Result<Instant> {
+        self.land_update(TreeUpdateBuilder::new().remove(path), &format!("Remove {path}"))
+    }
+
+    /// Does to the remote what a small push does: loose objects, and then the ref.
+    fn land_update(&self, update: &mut TreeUpdateBuilder, message: &str) -> Result<Instant> {
         let remote = &self.remote;
         let author = Signature::now("Benchmark", "benchmark@localhost")?;
         let parent = remote.find_commit(remote.refname_to_id(BRANCH)?)?;
-        let blob = remote.blob(file.text.as_bytes())?;
-        let tree = TreeUpdateBuilder::new()
-            .upsert(&file.path, blob, FileMode::Blob)
-            .create_updated(remote, &parent.tree()?)?;
-        let message = format!("Change {}", file.path);
-        let commit = remote.commit(None, &author, &author, &message, &remote.find_tree(tree)?, &[&parent])?;
+        let tree = update.create_updated(remote, &parent.tree()?)?;
+        let commit = remote.commit(None, &author, &author, message, &remote.find_tree(tree)?, &[&parent])?;
         let landed = Instant::now();
         remote.reference(BRANCH, commit, true, "push")?;
         Ok(landed)

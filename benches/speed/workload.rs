@@ -3,8 +3,10 @@
 use crate::repository::File;
 
 /// A folder is also a namespace.
-const APPS_IN_A_FOLDER: usize = 100;
+pub const APPS_IN_A_FOLDER: usize = 100;
 pub const WEIGHTS: [usize; 3] = [3, 2, 1];
+/// The file that turns on the search cache.
+pub const REGISTRY_PATH: &str = "search.yaml";
 
 #[derive(Clone, Copy)]
 pub enum Placement {

@@ -10,7 +10,7 @@ use crate::fleet::Fleet;
 use crate::repository::File;
 use crate::settings::scaled;
 use crate::table::{Row, count, median, size, time};
-use crate::workload::app_name;
+use crate::workload::{REGISTRY_PATH, app_name};
 
 const REGISTRY: &str = "apiVersion: search.karmada.io/v1alpha1
 kind: ResourceRegistry
@@ -53,7 +53,7 @@ pub fn pages(fleet: &mut Fleet) -> Result<Vec<Row>> {
 pub fn search(fleet: &mut Fleet) -> Result<Vec<Row>> {
     let objects = 6 * fleet.workload.apps;
     let peak_before = fleet.daemon.peak_memory()?;
-    let landed = fleet.repository.land(&File { path: "search.yaml".into(), text: REGISTRY.into() })?;
+    let landed = fleet.repository.land(&File { path: REGISTRY_PATH.into(), text: REGISTRY.into() })?;
     fleet.daemon.until("search finds every object", Duration::from_millis(200), |daemon| {
         let found: Value = serde_json::from_str(&daemon.get("/api/v1/search?limit=1&q=ns:team-*")?)?;
         Ok(found["total"].as_u64() >= Some(objects as u64))

@@ -1,5 +1,6 @@
 //! The parts of the benchmark, in the order that lets the most of them share a fleet.
 
+mod changes;
 mod dashboard;
 mod first_sync;
 mod helm;
@@ -36,6 +37,8 @@ pub const PARTS: &[Part] = &[
     ("memory-large", |fleets| memory::measure(fleets.get(Large)?, 500)),
     ("dashboard", |fleets| dashboard::pages(fleets.get(Large)?)),
     ("search", |fleets| dashboard::search(fleets.get(Large)?)),
+    // The last to use the large fleet, which it alters.
+    ("changes", |fleets| changes::measure(fleets.get(Large)?)),
     ("render", |fleets| fleets.without(render::measure)),
     ("plan-divided", |fleets| fleets.without(plan::divided)),
     ("plan-everywhere", |fleets| fleets.without(plan::everywhere)),
