@@ -1,6 +1,6 @@
 //! `get`, `describe`, `logs`, `exec` and `top`, across members.
 
-use crate::support::process::Run;
+use crate::support::process::{Daemon, Run};
 use crate::support::*;
 
 /// A Deployment with one running pod on each member, and a ConfigMap beside it.
@@ -159,8 +159,73 @@ fn logs_merge_a_workloads_pods_and_follow_new_ones() {
 
     let follower = world.spawn(&["logs", "-f", "-l", "app=web", "-n", &world.name]);
     eventually("each pod is read", || follower.log().matches("] two").count() == 3);
+    follower.waits_to_say("/app: the log broke off, and its lines have no times");
     world.members[2].edit(&deployment("web", 0, ""), "spec: {replicas: 2}");
     eventually("the new pod is read", || follower.log().matches("] two").count() == 4);
+    assert_eq!(follower.stop(libc::SIGINT), Some(0));
+}
+
+/// What `logs` has printed, without its own words.
+fn log_lines(follower: &Daemon) -> Vec<String> {
+    let is_logged = |line: &&str| !line.starts_with("warning: ") && !line.starts_with("note: ");
+    follower.log().lines().filter(is_logged).map(String::from).collect()
+}
+
+#[test]
+fn a_followed_log_recovers_from_whatever_a_restarting_server_does() {
+    type PathFilter = fn(&str) -> bool;
+    let world = running();
+    let proxy = &world.proxies[0];
+    let is_log = |path: &str| path.contains("/log?");
+    let is_pod = |path: &str| path.contains("/pods/") && !path.contains("/log?");
+    let mut lines = Vec::new();
+    let mut text = String::new();
+    // Adds a line to the log. The first request that is `chosen` gets `fault`, and each stream goes silent at its end.
+    let mut write = |line: &str, chosen: PathFilter, mut fault: Option<Fault>| {
+        text += &format!("2030-01-01T00:00:{:02}Z {line}\n", lines.len());
+        lines.push(line.to_owned());
+        // The kubelet starts at the second of the last line that was read.
+        let newest: Vec<_> = text.split_inclusive('\n').skip(lines.len().saturating_sub(2)).collect();
+        let served: &'static str = newest.concat().leak();
+        proxy.inject(move |request| {
+            let injected = fault.take_if(|_| chosen(&request.path));
+            injected.or(is_log(&request.path).then_some(Fault::TextThenSilence(served)))
+        });
+    };
+    write("at first", is_log, None);
+    let earlier_requests = proxy.requests().len();
+    // With this timeout, no wait of the usual length ends before the test does.
+    let words = format!("logs -f deploy/web -C member1 --prefix=false --request-timeout=1h -n {}", world.name);
+    let follower = world.spawn(&words.split(' ').collect::<Vec<_>>());
+    follower.waits_to_say("at first");
+
+    // The log's connection dies with no sign, and only the watch learns of the outage.
+    write("after a dead connection", is_log, None);
+    eventually("the pods are watched", || {
+        proxy.requests()[earlier_requests..].iter().any(|request| request.path.contains("watch=true"))
+    });
+    proxy.cut_only(|request| request.path.contains("watch=true"));
+    follower.waits_to_say("after a dead connection");
+
+    let faults: [(&str, PathFilter, Fault); 8] = [
+        ("after a log that never answers", is_log, Fault::Hang),
+        ("after a pod that never answers", is_pod, Fault::Hang),
+        ("after a silent stream", is_log, Fault::TextThenSilence("")),
+        ("after roles that are not loaded", is_pod, Fault::Status(403)),
+        ("after a proxy's 404", is_pod, Fault::Status(404)),
+        ("after another silent stream", is_log, Fault::TextThenSilence("")),
+        ("after a kubelet's 404", is_log, Fault::Status(404)),
+        ("after a kubelet's 400", is_log, Fault::Status(400)),
+    ];
+    for (line, chosen, fault) in faults {
+        write(line, chosen, Some(fault));
+        proxy.cut_only(|request| request.path.contains("/log?"));
+        follower.waits_to_say(line);
+    }
+    assert_eq!(log_lines(&follower), lines);
+    for words in ["no answer within 5s; trying again", "injected 403; trying again", "/app: the log is open again"] {
+        follower.waits_to_say(words);
+    }
     assert_eq!(follower.stop(libc::SIGINT), Some(0));
 }
 
@@ -194,10 +259,7 @@ fn a_followed_log_goes_on_from_its_last_line_after_a_cut_a_refusal_and_silence()
     eventually("it is opened again", || opened() > before);
     serve(LATER);
     follower.waits_to_say("three");
-    assert_eq!(
-        follower.log().lines().filter(|line| !line.starts_with("warning")).collect::<Vec<_>>(),
-        ["one", "two", "three"]
-    );
+    assert_eq!(log_lines(&follower), ["one", "two", "three"]);
     let last = world.proxies[0].requests().into_iter().rfind(|request| request.path.contains("/log?")).unwrap();
     assert!(last.path.contains("sinceTime=2030-01-01T00%3A00%3A01Z&"), "{}", last.path);
     assert_eq!(follower.stop(libc::SIGINT), Some(0));

@@ -31,6 +31,32 @@ fn make_say(repo: &Repo, pod: &str, line: &str, code: i32) {
     eventually(&format!("the container prints {line:?}"), || repo.flotilla(&["logs", pod]).stdout.contains(line));
 }
 
+/// If the test fails while this exists, prints where a followed log's lines may have got stuck.
+struct LogDiagnosis<'a> {
+    repo: &'a Repo,
+    pod: &'a str,
+}
+
+impl Drop for LogDiagnosis<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let pod = self.pod;
+        for line in [
+            "date -u".to_owned(),
+            "kubectl get pods --request-timeout=5s".to_owned(),
+            "tail /var/log/pods/*/app/*.log".to_owned(),
+            format!("timeout 5 kubectl logs {pod} --follow --timestamps"),
+            "ss --tcp --processes --info | grep -A1 '\"flotilla\"'".to_owned(),
+            "tail -n 15 ../sandbox/real.kube-apiserver.log ../kubelet.log | cut -c 1-300".to_owned(),
+        ] {
+            let run = self.repo.attempt("sh", &["-c", &line], "");
+            eprintln!("--- {line}\n{}{}", run.stdout, run.stderr);
+        }
+    }
+}
+
 #[test]
 #[ignore = "heavy: needs root, containerd and runc; run with --ignored"]
 fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an_agent() {
@@ -49,6 +75,7 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
 
         let program = env!("CARGO_BIN_EXE_flotilla");
         let following = repo.spawn(&["logs", "deploy/web", "-f"]);
+        let diagnosis = LogDiagnosis { repo, pod: pods[0] };
         make_say(repo, pods[0], "typed in", 7);
         following.waits_to_say(&format!("[real/{}/app] typed in", pods[0]));
         node.sandbox.stop("real").unwrap();
@@ -57,7 +84,12 @@ fn logs_and_exec_reach_real_containers_directly_through_the_proxy_and_through_an
         node.sandbox.start_controllers("real").unwrap();
         make_say(repo, pods[0], "still here", 0);
         following.waits_to_say(&format!("[real/{}/app] still here", pods[0]));
-        assert_eq!(["] started", "] typed in"].map(|words| following.log().matches(words).count()), [2, 1]);
+        following.waits_to_say(&format!("real/{}/app: the log is open again", pods[0]));
+        make_say(repo, pods[0], "and later", 0);
+        following.waits_to_say(&format!("[real/{}/app] and later", pods[0]));
+        let counts = ["] started", "] typed in", "] still here"].map(|words| following.log().matches(words).count());
+        assert_eq!(counts, [2, 1, 1]);
+        drop(diagnosis);
         let on_terminal = format!("{program} exec -it deploy/web -- tty");
         assert!(repo.attempt("script", &["-qec", &on_terminal, "/dev/null"], "").exits(0).stdout.contains("/dev/pts/"));
 

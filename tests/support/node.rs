@@ -87,7 +87,8 @@ impl Node {
              containerd.snapshotter = 'native'\ncni.conf_dir = '/run/networks'\ncni.bin_dir = '/usr/lib/cni'\n"
         );
         fs::write("/run/containerd.toml", settings).unwrap();
-        self.daemons.push(self.repo.start("containerd", &["--config=/run/containerd.toml"], "containerd.log"));
+        let flags = ["--config=/run/containerd.toml", "--log-level=warn"];
+        self.daemons.push(self.repo.start("containerd", &flags, "containerd.log"));
         eventually("containerd answers", || self.repo.attempt("ctr", &["version"], "").code == Some(0));
     }
 

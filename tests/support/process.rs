@@ -116,7 +116,11 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = fs::read(&self.log_file).unwrap_or_default();
-            eprintln!("--- {}:\n{}", self.log_file.display(), String::from_utf8_lossy(&log));
+            let state = match self.child.try_wait() {
+                Ok(Some(status)) => format!("ended, {status}"),
+                _ => "running".into(),
+            };
+            eprintln!("--- {} ({state}):\n{}", self.log_file.display(), String::from_utf8_lossy(&log));
         }
         let _ = self.child.kill();
         let _ = self.child.wait();

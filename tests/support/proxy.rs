@@ -44,6 +44,8 @@ struct Shared {
     rule: Mutex<Rule>,
     requests: Mutex<Vec<Request>>,
     interruption: watch::Sender<Interruption>,
+    /// Each new value chooses replies under way, whose connections close.
+    chosen_for_cut: watch::Sender<fn(&Request) -> bool>,
 }
 
 pub struct Proxy {
@@ -58,6 +60,7 @@ impl Proxy {
             rule: Mutex::new(Box::new(|_| None)),
             requests: Mutex::default(),
             interruption: watch::Sender::new(Interruption::Cut),
+            chosen_for_cut: watch::Sender::new(|_| false),
         });
         let state = shared.clone();
         Self { shared, server: Server::plain(move |stream| serve(state.clone(), stream)) }
@@ -74,6 +77,10 @@ impl Proxy {
 
     pub fn cut_connections(&self) {
         self.shared.interruption.send_replace(Interruption::Cut);
+    }
+
+    pub fn cut_only(&self, is_chosen: fn(&Request) -> bool) {
+        self.shared.chosen_for_cut.send_replace(is_chosen);
     }
 
     pub fn silence_connections(&self) {
@@ -102,15 +109,25 @@ impl Proxy {
 
 async fn serve(shared: Arc<Shared>, mut stream: TcpStream) {
     let mut interruption = shared.interruption.subscribe();
+    let chosen_for_cut = shared.chosen_for_cut.subscribe();
     let Some(request) = Request::read(&mut stream).await else { return };
     shared.requests.lock().unwrap().push(request.clone());
     let fault = shared.rule.lock().unwrap()(&request);
     let is_silenced = tokio::select! {
-        _ = answer(&shared.upstream, request, fault, &mut stream) => false,
+        _ = answer(&shared.upstream, request.clone(), fault, &mut stream) => false,
+        () = wait_until_chosen(chosen_for_cut, &request) => false,
         _ = interruption.changed() => *interruption.borrow() == Interruption::Silence,
     };
     if is_silenced {
         let _ = interruption.wait_for(|latest| *latest == Interruption::Cut).await;
+    }
+}
+
+async fn wait_until_chosen(mut choices: watch::Receiver<fn(&Request) -> bool>, request: &Request) {
+    while choices.changed().await.is_ok() {
+        if choices.borrow_and_update()(request) {
+            return;
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! Each container's log is read by a task of its own. With `--follow`, a watch on each member brings new containers.
 //! The tasks and the watches send to one channel, and one loop prints.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -16,12 +16,12 @@ use flotilla_core::time::Period;
 use flotilla_system::tasks::Background;
 use futures::future::OptionFuture;
 use serde_json::Value;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::cli::exit::Exit;
 use crate::cli::members::{MemberFlags, Members};
-use crate::cli::output::{escape_for_terminal, print_more, warn};
+use crate::cli::output::{escape_for_terminal, print_more, say, warn};
 use crate::cli::parsers;
 use crate::cli::signals::stop_signal;
 
@@ -96,6 +96,12 @@ enum Event {
         title: String,
         error: ApiError,
     },
+    Resumed {
+        title: String,
+    },
+    Abandoned {
+        title: String,
+    },
     Failed {
         title: String,
         error: ApiError,
@@ -137,6 +143,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         sender,
         unfinished_clusters: clusters_with_pods,
         lost_clusters: BTreeSet::new(),
+        outages: BTreeMap::new(),
     };
     for (api, source) in sources {
         if source.has_started {
@@ -186,6 +193,8 @@ struct Session<'a> {
     unfinished_clusters: BTreeSet<String>,
     /// The clusters whose watch has failed, so that each outage gets one warning.
     lost_clusters: BTreeSet<String>,
+    /// Tells each cluster's readers that its watch has broken.
+    outages: BTreeMap<String, watch::Sender<()>>,
 }
 
 impl Session<'_> {
@@ -208,13 +217,17 @@ impl Session<'_> {
         let api = api.clone();
         let events = self.sender.clone();
         let slots = self.slots.clone();
+        let outages = self.outages.entry(api.cluster.name.clone()).or_default().subscribe();
         self.tasks.spawn(async move {
             let _slot = slots.acquire().await;
             let wrap = |news| match news {
                 LogEvent::Line(line) => Event::Line([prefix.as_bytes(), &escape_for_terminal(&line), b"\n"].concat()),
                 LogEvent::Broken(error) => Event::Interrupted { title: title.clone(), error },
+                LogEvent::Resumed => Event::Resumed { title: title.clone() },
+                LogEvent::Abandoned => Event::Abandoned { title: title.clone() },
             };
-            if let Err(error) = (Reader { api: &api, source: &source, options, events: &events, wrap }).read().await {
+            let reader = Reader { api: &api, source: &source, options, outages, events: &events, wrap };
+            if let Err(error) = reader.read().await {
                 // The receiver goes only when the command ends.
                 let _ = events.send(Event::Failed { title, error }).await;
             }
@@ -253,6 +266,10 @@ impl Session<'_> {
                     }
                 }
                 Some(Event::Interrupted { title, error }) => warn(&title, format_args!("{error}; trying again")),
+                Some(Event::Resumed { title }) => say(format_args!("note: {title}: the log is open again")),
+                Some(Event::Abandoned { title }) => {
+                    warn(&title, "the log broke off, and its lines have no times to go on from; run the command again");
+                }
                 Some(Event::Failed { title, error }) => {
                     warn(&title, error);
                     members.is_complete = false;
@@ -274,6 +291,11 @@ impl Session<'_> {
             WatchEvent::Failed(error) => {
                 if self.lost_clusters.insert(cluster.clone()) {
                     warn(cluster, format_args!("{error}; trying again"));
+                    if error.is_transient()
+                        && let Some(outages) = self.outages.get(cluster)
+                    {
+                        outages.send_replace(());
+                    }
                 }
                 return;
             }

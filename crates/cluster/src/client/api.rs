@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use flotilla_core::api::cluster::Cluster;
 use flotilla_core::time::Timestamp;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -248,7 +248,8 @@ impl Api {
         if call.is_write() {
             self.write_guard.check_process()?;
         }
-        let response = client.send(request).await.map_err(|error| ApiError::from_transport(&error))?;
+        let answer = client.send(request).map_err(|error| ApiError::from_transport(&error));
+        let response = within(call.answer_deadline().unwrap_or(self.access.limits.timeout), answer).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -1,5 +1,7 @@
 //! One request to an API server, as a value that can be sent more than once.
 
+use std::time::Duration;
+
 use flotilla_core::api::identity::GroupKind;
 use flotilla_core::api::kinds;
 use flotilla_core::api::marks::FIELD_MANAGER;
@@ -21,6 +23,7 @@ pub struct Call {
     content_type: &'static str,
     body: Vec<u8>,
     is_upkeep: bool,
+    answer_deadline: Option<Duration>,
 }
 
 impl Call {
@@ -32,6 +35,7 @@ impl Call {
             content_type: JSON,
             body: Vec::new(),
             is_upkeep: false,
+            answer_deadline: None,
         }
     }
 
@@ -68,6 +72,11 @@ impl Call {
         Self { accept, ..self }
     }
 
+    /// Gives up sooner than the request timeout. The wait for the rate limit and for credentials does not count.
+    pub fn answered_within(self, deadline: Duration) -> Self {
+        Self { answer_deadline: Some(deadline), ..self }
+    }
+
     /// Has the server check the write and not store it.
     pub fn dry_run(self) -> Self {
         let separator = if self.path.contains('?') { '&' } else { '?' };
@@ -77,6 +86,10 @@ impl Call {
     /// Marks a write of the writer record, which goes out while the cluster is paused and before the lease is held.
     pub fn for_upkeep(self) -> Self {
         Self { is_upkeep: true, ..self }
+    }
+
+    pub(super) fn answer_deadline(&self) -> Option<Duration> {
+        self.answer_deadline
     }
 
     pub(super) fn is_upkeep(&self) -> bool {

@@ -33,8 +33,9 @@ enum Line {
 }
 
 impl Bookmark {
+    /// False for a log that has lines but no times. A stray line, such as an error of the kubelet, does no harm.
     pub fn is_usable(&self) -> bool {
-        !self.has_line_without_time
+        self.first.is_some() || !self.has_line_without_time
     }
 
     /// Prepares for a new stream. Returns the time to start it from, unless no line was read yet.
@@ -53,6 +54,8 @@ impl Bookmark {
             (self.classify(time), length)
         } else if self.awaits_time {
             return None;
+        } else if !self.repeats.is_empty() {
+            (Line::Repeated, 0)
         } else {
             self.has_line_without_time = true;
             (Line::New, 0)
@@ -144,6 +147,16 @@ mod tests {
         assert!(bookmark.advance(line(2).as_bytes()).is_some() && bookmark.rewind().is_some());
         assert_eq!((bookmark.advance(b"unable to retrieve container logs"), bookmark.is_usable()), (None, true));
         assert_eq!([1, 2, 3].map(|tenth| bookmark.advance(line(tenth).as_bytes()).is_some()), [false, false, true]);
+    }
+
+    #[test]
+    fn a_stray_line_without_a_time_neither_ends_the_log_nor_comes_twice() {
+        let mut bookmark = Bookmark::default();
+        let log = ["2030-01-01T00:00:01.1Z one\n", "stray\n", "2030-01-01T00:00:01.2Z two\n"];
+        for is_new in [true, false] {
+            assert_eq!(log.map(|line| bookmark.advance(line.as_bytes()).is_some()), [is_new; 3]);
+            assert!(bookmark.is_usable() && bookmark.rewind().is_some());
+        }
     }
 
     #[test]

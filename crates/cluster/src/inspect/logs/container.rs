@@ -75,8 +75,10 @@ impl ContainerRun {
         let status = status_of(pod, &self.container);
         let restarts_since = status.map_or(0, |status| status.restart_count).saturating_sub(self.restart_count);
         let is_running = status.is_some_and(is_running);
+        // A kubelet that has just started can report a running container as not yet created.
+        let is_unknown = !status.is_some_and(has_started) && !has_ended(pod);
         match restarts_since {
-            0 if is_running => RunState::Running,
+            0 if is_running || is_unknown => RunState::Running,
             0 => RunState::Stopped,
             1 if is_running => RunState::Replaced,
             _ => RunState::Gone,
@@ -107,6 +109,11 @@ fn status_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
     lists.into_iter().flatten().flatten().find(|status| status.name == container)
 }
 
+fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
+}
+
 fn is_running(status: &ContainerStatus) -> bool {
     status.state.as_ref().is_some_and(|state| state.running.is_some())
 }
@@ -115,4 +122,24 @@ fn has_started(status: &ContainerStatus) -> bool {
     let has_ended = status.state.as_ref().is_some_and(|state| state.terminated.is_some());
     let has_run_before = status.last_state.as_ref().is_some_and(|state| state.terminated.is_some());
     is_running(status) || has_ended || has_run_before
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_run_whose_state_the_kubelet_has_lost_goes_on_until_its_pod_ends() {
+        let pod = |phase: &str, state: &str| {
+            let container = json!({"name": "app", "restartCount": 0, "state": {state: {}}});
+            let status = json!({"phase": phase, "containerStatuses": [container]});
+            Pod::deserialize(json!({"metadata": {"uid": "1"}, "status": status})).unwrap()
+        };
+        let run = ContainerRun::of(&pod("Running", "running"), "app");
+        assert!(matches!(run.state_in(&pod("Pending", "waiting")), RunState::Running));
+        assert!(matches!(run.state_in(&pod("Failed", "waiting")), RunState::Stopped));
+        assert!(matches!(run.state_in(&pod("Running", "terminated")), RunState::Stopped));
+    }
 }

@@ -7,6 +7,7 @@ mod bookmark;
 mod container;
 mod lines;
 mod reader;
+mod recovery;
 
 pub use container::{ContainerRun, Containers, sources};
 pub use reader::{LogEvent, Options, Reader};

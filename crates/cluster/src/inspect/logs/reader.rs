@@ -1,30 +1,24 @@
 //! Reading the log of one container run, over as many streams as that takes.
 //!
 //! When the stream of a followed log ends, the reader asks the pod whether the run goes on, and opens a new stream from
-//! the last line that it read.
+//! the last line that it read. The log of a run that goes on never ends without an event or an error that says so.
 
 use std::time::Duration;
 
-use flotilla_system::retry::backoff;
 use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::client::Body;
-use serde::Deserialize;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::bookmark::Bookmark;
 use super::container::{ContainerRun, RunState};
 use super::lines::Lines;
+use super::recovery::Recovery;
 use crate::client::{Api, ApiError, Call, encode};
 
-const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// How often a log that has never opened is tried again.
-const FIRST_RETRIES: u32 = 3;
 /// A stream that gave no line in this time had no earlier lines to give.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
-/// A quiet log looks the same as a dead connection, so it is opened again after this many request timeouts.
-const SILENT_TIMEOUTS: u32 = 4;
 
 /// The flags of `kubectl logs`.
 #[derive(Clone, Copy)]
@@ -39,14 +33,20 @@ pub struct Options {
 pub enum LogEvent {
     /// Without its newline.
     Line(Vec<u8>),
-    /// Sent once for each outage. The log is opened again as soon as it can be.
+    /// Sent once for each different error of an outage. The log is opened again as soon as it can be.
     Broken(ApiError),
+    /// The log is open again after `Broken`.
+    Resumed,
+    /// The stream of a running container has ended, and its lines have no times from which another could go on.
+    Abandoned,
 }
 
 pub struct Reader<'a, E, Wrap> {
     pub api: &'a Api,
     pub source: &'a ContainerRun,
     pub options: Options,
+    /// Changes when another connection to the member breaks, since this log's may then be dead without a sign.
+    pub outages: watch::Receiver<()>,
     pub events: &'a mpsc::Sender<E>,
     /// Makes the receiver's own kind of message from a [`LogEvent`].
     pub wrap: Wrap,
@@ -61,17 +61,22 @@ struct StreamPlan {
     is_last: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum StreamEnd {
+    /// The server has ended the stream.
+    Closed,
+    /// The reader has left the stream, which may be dead.
+    Quiet,
+}
+
 /// What one stream of a log leaves to the next.
 struct ReadState {
     lines: Lines,
     began: Instant,
-    /// The lines that `tail` and `since` ask for may be yet to come.
+    /// The lines that `tail` asks for may be yet to come.
     awaits_backlog: bool,
-    has_opened: bool,
-    /// Attempts since the last stream that lasted.
-    failures: u32,
-    /// The present outage has been reported.
-    has_warned: bool,
+    recovery: Recovery,
+    outages: watch::Receiver<()>,
 }
 
 impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
@@ -82,9 +87,8 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
             lines: Lines::new(bookmark, self.options.timestamps),
             began: Instant::now(),
             awaits_backlog: true,
-            has_opened: false,
-            failures: 0,
-            has_warned: false,
+            recovery: Recovery::new(self.api.access.limits.timeout),
+            outages: self.outages.clone(),
         };
         let result = self.read_streams(&mut state).await;
         if let Some(line) = state.lines.finish() {
@@ -99,15 +103,24 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
             let start = self.choose_start(state);
             let result = self.read_stream(&start, plan, state).await;
             if !self.should_reopen(&result, plan, state) {
-                return result;
+                return result.map(drop);
             }
             if let Err(error) = &result {
                 self.warn_once(error, state).await?;
             }
+            if result != Ok(StreamEnd::Quiet) {
+                sleep(state.recovery.next_backoff()).await;
+            }
             let run_state = self.wait_for_run_state(state).await?;
+            if !state.lines.can_resume() {
+                if matches!(run_state, RunState::Running) {
+                    self.send(LogEvent::Abandoned).await?;
+                }
+                return Ok(());
+            }
             match self.plan_next_stream(plan, run_state) {
                 Some(next) => plan = next,
-                None => return result,
+                None => return result.map(drop),
             }
         }
     }
@@ -118,7 +131,7 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
             return format!("sinceTime={}&", encode(&time.to_string()));
         }
         let elapsed = state.began.elapsed();
-        if !state.awaits_backlog {
+        if self.options.tail.is_some() && !state.awaits_backlog {
             // No line has come yet, so all that was written since the reading began is new.
             return since_seconds(elapsed + Duration::from_secs(1));
         }
@@ -132,29 +145,38 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
         start
     }
 
-    fn should_reopen(&self, result: &Result<(), ApiError>, plan: StreamPlan, state: &ReadState) -> bool {
-        let may_have_more = match result {
-            Ok(()) => !plan.is_last,
-            Err(error) => error.is_transient() && error.code != 404,
-        };
-        let has_retries_left = state.has_opened || state.failures < FIRST_RETRIES;
-        may_have_more && has_retries_left && state.lines.can_resume() && !self.events.is_closed()
+    fn should_reopen(&self, result: &Result<StreamEnd, ApiError>, plan: StreamPlan, state: &mut ReadState) -> bool {
+        if !self.options.follow || self.events.is_closed() {
+            return false;
+        }
+        match result {
+            Ok(StreamEnd::Quiet) => true,
+            Ok(StreamEnd::Closed) => !plan.is_last,
+            // The kubelet has dropped the log of a run that is over.
+            Err(ApiError { code: 400 | 404, .. }) if plan.is_last => false,
+            Err(error) => state.lines.can_resume() && state.recovery.should_retry(error, Instant::now()),
+        }
     }
 
-    /// Backs off, and then reads the pod. Tries for as long as the member is unreachable.
+    /// Reads the pod. Tries for as long as the member is unreachable.
     async fn wait_for_run_state(&self, state: &mut ReadState) -> Result<RunState, ApiError> {
         loop {
-            state.failures += 1;
-            sleep(backoff(state.failures, LONGEST_BACKOFF)).await;
-            match self.api.find(&self.source.pod_path()).await {
-                Ok(Some(pod)) => {
-                    let pod = Pod::deserialize(&pod).map_err(|_| ApiError::unanswered("the answer is not a Pod"))?;
-                    return Ok(self.source.state_in(&pod));
+            let asked_at = Instant::now();
+            let call = Call::get(self.source.pod_path()).answered_within(state.recovery.deadline);
+            let error = match self.api.typed::<Pod>(call).await {
+                Ok(pod) => return Ok(self.source.state_in(&pod)),
+                // A proxy with no server behind it can answer 404 too, but does not name the pod.
+                Err(error) if error.code == 404 && error.details["name"] == self.source.pod => {
+                    return Ok(RunState::Gone);
                 }
-                Ok(None) => return Ok(RunState::Gone),
-                Err(error) if error.is_transient() => self.warn_once(&error, state).await?,
-                Err(error) => return Err(error),
+                Err(error) => error,
+            };
+            state.recovery.on_failed_request(asked_at.elapsed());
+            if state.recovery.is_refused_for_good(&error, Instant::now()) {
+                return Err(error);
             }
+            self.warn_once(&error, state).await?;
+            sleep(state.recovery.next_backoff()).await;
         }
     }
 
@@ -169,7 +191,7 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
         }
     }
 
-    async fn read_stream(&self, start: &str, plan: StreamPlan, state: &mut ReadState) -> Result<(), ApiError> {
+    async fn read_stream(&self, start: &str, plan: StreamPlan, state: &mut ReadState) -> Result<StreamEnd, ApiError> {
         let follow = self.options.follow;
         // The bookmark needs the times, even if the user does not.
         let timestamps = self.options.timestamps || follow;
@@ -179,47 +201,57 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
             plan.previous,
             encode(&self.source.container)
         );
-        let body = self.api.stream(Call::get(path).accepting("*/*")).await?;
+        let asked_at = Instant::now();
+        let call = Call::get(path).accepting("*/*").answered_within(state.recovery.deadline);
+        let body = self.api.stream(call).await.inspect_err(|_| state.recovery.on_failed_request(asked_at.elapsed()))?;
         let opened_at = Instant::now();
-        state.has_opened = true;
-        state.has_warned = false;
+        if state.recovery.on_opened() {
+            self.send(LogEvent::Resumed).await?;
+        }
         state.lines.start_stream();
 
-        let result = self.send_lines(body, &mut state.lines).await;
+        let result = self.send_lines(body, state).await;
 
         let lasted = opened_at.elapsed();
         if self.options.tail == Some(0) || lasted >= BACKLOG_PATIENCE {
             state.awaits_backlog = false;
         }
-        if lasted > LONGEST_BACKOFF {
-            state.failures = 0;
+        match result {
+            Ok(StreamEnd::Quiet) => state.recovery.on_quiet(),
+            Ok(StreamEnd::Closed) | Err(_) => state.recovery.on_ended(lasted),
         }
         result
     }
 
-    async fn send_lines(&self, mut body: Body, lines: &mut Lines) -> Result<(), ApiError> {
+    async fn send_lines(&self, mut body: Body, state: &mut ReadState) -> Result<StreamEnd, ApiError> {
         loop {
-            let frame = match timeout(self.longest_silence(lines), body.frame()).await {
+            let waited = tokio::select! {
+                waited = timeout(self.longest_silence(state), body.frame()) => waited,
+                Ok(()) = state.outages.changed() => {
+                    state.recovery.on_outage();
+                    continue;
+                }
+            };
+            let frame = match waited {
                 Ok(Some(frame)) => frame.map_err(|error| ApiError::from_transport(&error))?,
-                Ok(None) => return Ok(()),
-                Err(_) if self.options.follow => return Ok(()),
+                Ok(None) => return Ok(StreamEnd::Closed),
+                Err(_) if self.options.follow => return Ok(StreamEnd::Quiet),
                 Err(_) => return Err(ApiError::unanswered("the log went silent before its end")),
             };
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                if let Some(line) = lines.push(piece) {
+                if let Some(line) = state.lines.push(piece) {
                     self.send(LogEvent::Line(line)).await?;
                 }
             }
         }
     }
 
-    fn longest_silence(&self, lines: &Lines) -> Duration {
-        let request_timeout = self.api.access.limits.timeout;
+    fn longest_silence(&self, state: &ReadState) -> Duration {
         if !self.options.follow {
-            request_timeout
-        } else if lines.can_resume() {
-            request_timeout.saturating_mul(SILENT_TIMEOUTS)
+            self.api.access.limits.timeout
+        } else if state.lines.can_resume() {
+            state.recovery.silence
         } else {
             // No new stream could take over, so this one is never given up.
             Duration::MAX
@@ -227,10 +259,9 @@ impl<E, Wrap: Fn(LogEvent) -> E> Reader<'_, E, Wrap> {
     }
 
     async fn warn_once(&self, error: &ApiError, state: &mut ReadState) -> Result<(), ApiError> {
-        if state.has_warned {
+        if !state.recovery.should_warn(error) {
             return Ok(());
         }
-        state.has_warned = true;
         self.send(LogEvent::Broken(error.clone())).await
     }
 
