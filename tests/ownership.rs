@@ -188,7 +188,7 @@ fn a_later_format_is_refused_and_not_written_over() {
 
     let records = Member { namespace: "kube-system".into(), ..world.members[0].clone() };
     for (record, content) in
-        [("writer", r#"{"format": 2, "writer": []}"#), ("inventory", r#"{"format": 2, "kinds": []}"#)]
+        [("writer", r#"{"format": 2, "writer": []}"#), ("inventory", r#"{"format": 3, "kinds": []}"#)]
     {
         let stored = config_map(&format!("flotilla-record-{record}-{}", world.name), "");
         records.edit(&stored, &format!("data: {{{record}.json: '{content}'}}"));

@@ -325,3 +325,47 @@ fn a_deployment_waits_for_its_migration_and_is_deleted_first() {
     world.members[0].edit(&web(""), "metadata: {finalizers: []}");
     eventually("the Job follows", || !world.members[0].has(&migration("")));
 }
+
+#[test]
+fn a_checkpoint_too_large_for_a_config_map_is_stored_read_back_and_shrinks_again() {
+    const POLICIES: usize = 3500;
+    let mut world = World::new();
+    let address = world.pull_member3();
+    world.write_objects("clusters.json", &[cluster("member1"), agent::pull_cluster("member3")]);
+    let members = [&world.members[0], &world.members[2]];
+    let inventory_on = |member: &Member| {
+        let records = Member { namespace: "kube-system".into(), ..member.clone() };
+        records.get(&config_map(&format!("flotilla-record-inventory-{}", world.name), ""))
+    };
+    let deploy = |policies: usize, value: &str| {
+        let settings = [config_map("settings", value)];
+        let mut policy = rollout_policy("", &settings, "stages: [{name: all}]");
+        let mut all = Vec::new();
+        for number in 0..policies {
+            policy["metadata"]["name"] = format!("{}-{number}", "a-long-name".repeat(16)).into();
+            all.push(policy.clone());
+        }
+        world.write("rollouts.json", &all);
+        world.deploy(&settings, "placement: {}");
+        eventually("it is applied", || members.iter().all(|member| member.get(&settings[0])["data"]["key"] == value));
+    };
+    let start = || (world.run(&[&world.without_member3()]), world.start_agent(&format!("http://{address}")));
+
+    world.push("Add the clusters");
+    let running = start();
+    deploy(POLICIES, "v1");
+    for member in members {
+        eventually("it is compressed", || inventory_on(member)["binaryData"]["inventory.json.zst"].is_string());
+    }
+
+    drop(running);
+    world.lose_state_folder();
+    let _running = start();
+    deploy(POLICIES, "v2");
+
+    deploy(1, "v3");
+    for member in members {
+        eventually("it is plain again", || inventory_on(member)["binaryData"].is_null());
+        assert!(inventory_on(member)["data"]["inventory.json"].as_str().unwrap().contains("a-long-name-0"));
+    }
+}

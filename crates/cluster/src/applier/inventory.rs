@@ -2,18 +2,27 @@
 //!
 //! [`Records`] takes the changes of the inventory and pause ConfigMaps, and returns the write that would bring the
 //! stored inventory up to date. An inventory that is damaged, or of a newer format, is never replaced.
+//!
+//! An inventory that outgrows its ConfigMap is compressed into the same one, so one write still replaces all of it.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use flotilla_core::api::approval::Extent;
 use flotilla_core::api::checkpoint::Checkpoint;
 use flotilla_core::api::identity::{GroupKind, Identity};
 use flotilla_core::api::marks::Stamp;
-use serde_json::Value;
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 
 use super::records::{self, NOTE_KEY, Record, RecordKind, RecordWrite};
-use super::stored::{self, INVENTORY_FORMAT, INVENTORY_KEY};
+use super::stored::{self, COMPRESSED_INVENTORY_FORMAT, COMPRESSED_INVENTORY_KEY, INVENTORY_FORMAT, INVENTORY_KEY};
 use crate::client::{Api, ApiError, WatchEvent};
+
+/// The most that the values of a ConfigMap may take, in bytes.
+const CONFIG_MAP_LIMIT: usize = 1 << 20;
+/// Far more than a real inventory that fits when compressed, so that a damaged one cannot use up the memory.
+const DECOMPRESSED_LIMIT: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
@@ -58,23 +67,58 @@ impl Inventory {
     }
 
     /// The error is for the member's report.
-    fn parse(text: &str, record_name: &str) -> Result<Self, String> {
-        if let Ok(inventory) = serde_json::from_str::<stored::Inventory>(text)
-            && inventory.format == INVENTORY_FORMAT
-        {
-            return Ok(inventory.into());
+    fn read(record: &Record) -> Result<Self, String> {
+        let text = record.text(INVENTORY_KEY);
+        if let Some(inventory) = Self::parse(text.as_bytes()) {
+            return Ok(inventory);
         }
         // A newer format must be recognised even if nothing else of it can be read.
         let format = serde_json::from_str::<Value>(text).ok().and_then(|inventory| inventory["format"].as_u64());
-        if format > Some(INVENTORY_FORMAT.into()) {
+        if format > Some(COMPRESSED_INVENTORY_FORMAT.into()) {
             return Err("its inventory was written by a newer Flotilla; upgrade".into());
         }
-        Err(format!("its inventory is damaged; delete ConfigMap kube-system/{record_name} to start a new one"))
+        if format == Some(COMPRESSED_INVENTORY_FORMAT.into())
+            && let Some(ByteString(compressed)) = record.binary_data.get(COMPRESSED_INVENTORY_KEY)
+            && let Ok(json) = decompress(compressed)
+            && let Some(inventory) = Self::parse(&json)
+        {
+            return Ok(inventory);
+        }
+        Err(format!("its inventory is damaged; delete ConfigMap kube-system/{} to start a new one", record.name))
     }
 
-    fn to_text(&self) -> String {
-        stored::to_text(&stored::Inventory::from(self.clone()))
+    fn parse(json: &[u8]) -> Option<Self> {
+        let inventory: stored::Inventory = serde_json::from_slice(json).ok()?;
+        if inventory.format == INVENTORY_FORMAT { Some(inventory.into()) } else { None }
     }
+
+    /// Plain text whenever that fits, which people and earlier releases can read.
+    fn to_write(&self, replaces: Option<String>) -> RecordWrite {
+        let inventory = stored::Inventory::from(self.clone());
+        let mut text = stored::to_text(&inventory);
+        let mut binary_data = None;
+        // Compressing fails only for want of memory. The server then refuses the text, and the write is repeated.
+        if text.len() > CONFIG_MAP_LIMIT
+            && let Ok(compressed) = compress(&inventory)
+        {
+            text = stored::to_text(&json!({"format": COMPRESSED_INVENTORY_FORMAT}));
+            binary_data = Some(BTreeMap::from([(COMPRESSED_INVENTORY_KEY.into(), ByteString(compressed))]));
+        }
+        RecordWrite { kind: RecordKind::Inventory, key: INVENTORY_KEY, text, binary_data, replaces }
+    }
+}
+
+fn compress(inventory: &stored::Inventory) -> std::io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    compressor.include_checksum(true)?;
+    compressor.compress(&serde_json::to_vec(inventory)?)
+}
+
+/// What passes the limit is cut off, and so does not parse.
+fn decompress(compressed: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut json = Vec::new();
+    zstd::Decoder::new(compressed)?.take(DECOMPRESSED_LIMIT).read_to_end(&mut json)?;
+    Ok(json)
 }
 
 impl From<stored::Inventory> for Inventory {
@@ -175,7 +219,7 @@ impl Records {
             return;
         }
         self.newest_version = record.version();
-        match Inventory::parse(record.text(INVENTORY_KEY), &record.name) {
+        match Inventory::read(record) {
             Ok(inventory) => {
                 self.parse_error = None;
                 self.rebase_wanted_on(&inventory);
@@ -273,12 +317,7 @@ impl Records {
     }
 
     pub fn write_of_wanted(&self) -> RecordWrite {
-        RecordWrite {
-            kind: RecordKind::Inventory,
-            key: INVENTORY_KEY,
-            text: self.wanted.to_text(),
-            replaces: self.stored.as_ref().map(|stored| stored.resource_version.clone()),
-        }
+        self.wanted.to_write(self.stored.as_ref().map(|stored| stored.resource_version.clone()))
     }
 }
 
@@ -296,14 +335,76 @@ pub async fn store(api: &Api, write: RecordWrite) -> Result<Record, ApiError> {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_core::api::checkpoint::{PinnedRevision, RolloutRecord, Verification, Version};
+    use flotilla_core::time;
+
     use super::*;
+
+    fn record_of(write: RecordWrite) -> Record {
+        Record {
+            name: "name".into(),
+            resource_version: "1".into(),
+            data: BTreeMap::from([(write.key.into(), write.text)]),
+            binary_data: write.binary_data.unwrap_or_default(),
+        }
+    }
+
+    /// Every rollout is under way, with digests that do not compress and commits from a long history.
+    fn with_rollouts(count: usize) -> Inventory {
+        let mut random = fastrand::Rng::with_seed(1);
+        let commits: Vec<_> = (0..200).map(|_| format!("{:020x}{:020x}", random.u64(..), random.u64(..))).collect();
+        let mut inventory = Inventory::default();
+        for number in 0..count {
+            let [version, good] = [(); 2].map(|()| Version {
+                digest: format!("{:016x}", random.u64(..)),
+                revision: PinnedRevision { commit: commits[random.usize(..200)].clone(), ..PinnedRevision::default() },
+            });
+            let since = time::at_second(1_900_000_000 + random.i64(0..3600));
+            let verification = Some(Verification { since, ..Verification::default() });
+            let record = RolloutRecord { version, good: Some(good), verification, ..RolloutRecord::default() };
+            inventory.checkpoint.rollouts.insert(format!("team-{}/application-{number}", number % 100), record);
+        }
+        inventory
+    }
 
     #[test]
     fn the_recorded_inventories_are_read_and_written_as_ever() {
         let recorded: Value = serde_json::from_str(include_str!("stored.json")).unwrap();
         for inventory in recorded["inventories"].as_array().unwrap() {
             let text = format!("{inventory:#}");
-            assert_eq!(Inventory::parse(&text, "name").unwrap().to_text(), text);
+            let write = Inventory::parse(text.as_bytes()).unwrap().to_write(None);
+            assert_eq!((write.text, write.binary_data), (text, None));
+        }
+    }
+
+    #[test]
+    fn an_inventory_is_compressed_only_once_its_text_does_not_fit() {
+        let room = CONFIG_MAP_LIMIT - Inventory::default().to_write(None).text.len();
+        for (length, is_compressed) in [(room, false), (room + 1, true)] {
+            let inventory = Inventory { source: "x".repeat(length), ..Inventory::default() };
+            let write = inventory.to_write(None);
+            assert_eq!(write.binary_data.is_some(), is_compressed);
+            assert!(Inventory::read(&record_of(write)) == Ok(inventory));
+        }
+    }
+
+    #[test]
+    fn twenty_thousand_rollouts_under_way_fit_in_the_config_map() {
+        let inventory = with_rollouts(20_000);
+        let record = record_of(inventory.to_write(None));
+        let size = record.text(INVENTORY_KEY).len() + record.binary_data[COMPRESSED_INVENTORY_KEY].0.len();
+        assert!(size <= CONFIG_MAP_LIMIT, "{size}");
+        assert!(Inventory::read(&record) == Ok(inventory));
+    }
+
+    #[test]
+    fn a_compressed_inventory_that_is_cut_changed_or_missing_is_damaged() {
+        let whole = record_of(with_rollouts(3500).to_write(None));
+        let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes.truncate(9000), |bytes| bytes[9000] ^= 1, Vec::clear];
+        for damage in damages {
+            let mut record = whole.clone();
+            damage(&mut record.binary_data.get_mut(COMPRESSED_INVENTORY_KEY).unwrap().0);
+            assert!(Inventory::read(&record).is_err_and(|cause| cause.contains("is damaged")));
         }
     }
 }

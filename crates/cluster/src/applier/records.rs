@@ -8,6 +8,7 @@ use std::time::Duration;
 use flotilla_core::api::marks::{FIELD_MANAGER, RECORD_PREFIX};
 use flotilla_core::problem::clipped;
 use http::Method;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -63,15 +64,17 @@ pub(super) struct Record {
     pub name: String,
     pub resource_version: String,
     pub data: BTreeMap<String, String>,
+    pub binary_data: BTreeMap<String, ByteString>,
 }
 
 impl Record {
     pub fn parse(json: &[u8]) -> Result<Self, ApiError> {
-        let ConfigMap { metadata, data, .. } = parse(json)?;
+        let ConfigMap { metadata, data, binary_data, .. } = parse(json)?;
         Ok(Self {
             name: metadata.name.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             data: data.unwrap_or_default(),
+            binary_data: binary_data.unwrap_or_default(),
         })
     }
 
@@ -90,6 +93,7 @@ pub(super) struct RecordWrite {
     pub kind: RecordKind,
     pub key: &'static str,
     pub text: String,
+    pub binary_data: Option<BTreeMap<String, ByteString>>,
     /// The resource version to replace. With none, the record is created.
     pub replaces: Option<String>,
 }
@@ -103,6 +107,7 @@ impl RecordWrite {
             None => (Method::POST, COLLECTION.into()),
         };
         let mut config_map = self.kind.config_map(fleet, self.key, self.text);
+        config_map.binary_data = self.binary_data;
         config_map.metadata.resource_version = self.replaces;
         let mut call = Call::with_body(method, format!("{path}?fieldManager={FIELD_MANAGER}"), &json!(config_map));
         if self.kind == RecordKind::Writer {

@@ -14,10 +14,14 @@ use serde_json::{Value, json};
 /// The keys in the ConfigMaps' `data`.
 pub const INVENTORY_KEY: &str = "inventory.json";
 pub const WRITER_KEY: &str = "writer.json";
+/// The key in `binaryData` of an inventory that is too large for `data`. The value is its JSON, as a Zstandard frame.
+pub const COMPRESSED_INVENTORY_KEY: &str = "inventory.json.zst";
 
 /// The formats that this release writes, and the newest that it understands.
 pub const INVENTORY_FORMAT: u32 = 1;
 pub const WRITER_FORMAT: u32 = 1;
+/// All that `data` says beside a compressed inventory, so that a release that cannot read one leaves it alone.
+pub const COMPRESSED_INVENTORY_FORMAT: u32 = 2;
 
 /// Indented and with sorted keys, for people who read the ConfigMap.
 pub fn to_text(value: &impl Serialize) -> String {

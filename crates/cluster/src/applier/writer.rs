@@ -179,6 +179,7 @@ impl WriterRecord {
             kind: RecordKind::Writer,
             key: WRITER_KEY,
             text: stored::to_text(&record),
+            binary_data: None,
             replaces: replaces.map(|version| version.to_string()),
         }
     }

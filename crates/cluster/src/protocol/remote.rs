@@ -25,6 +25,8 @@ use crate::client::tunnel::{Purpose, Tunnel, TunnelSlot};
 /// What one agent can have the hub remember, as estimated. Some 40,000 objects fit.
 const MEMORY_LIMIT: usize = 512 << 20;
 const LINE_MEMORY_LIMIT: usize = 32 << 20;
+/// A report has the member's whole checkpoint. Some 40,000 rollouts that are under way fit.
+const REPORT_MEMORY_LIMIT: usize = 128 << 20;
 /// A longer line with an event is dropped.
 const EVENT_SIZE_LIMIT: usize = 1024;
 
@@ -137,7 +139,7 @@ impl<Publish: Fn(Report)> Remote<Publish> {
         loop {
             let text = from_agent.line().await?;
             let size = size_when_parsed(&text);
-            ensure!(size <= LINE_MEMORY_LIMIT, "it sent a line that is too large to read");
+            ensure!(size <= memory_limit_of(&text), "it sent a line that is too large to read");
             let line = lines::parse(&text)?;
             memory.count(&line, size)?;
             match assembler.take(line) {
@@ -179,6 +181,10 @@ async fn send_inputs(
             changed?;
         }
     }
+}
+
+fn memory_limit_of(line: &[u8]) -> usize {
+    if line.starts_with(br#"{"Report":"#) { REPORT_MEMORY_LIMIT } else { LINE_MEMORY_LIMIT }
 }
 
 /// About what a line takes in memory, where a small map costs a hundred times its text.
@@ -223,5 +229,28 @@ impl MemoryUse {
         }
         ensure!(self.total <= MEMORY_LIMIT, "it reported more than {} MiB", MEMORY_LIMIT >> 20);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_core::api::checkpoint::{PinnedRevision, RolloutRecord, Verification, Version};
+
+    use super::*;
+    use crate::protocol::deltas::report_lines;
+
+    #[tokio::test]
+    async fn a_report_of_thirty_thousand_rollouts_under_way_is_within_the_limits() {
+        let revision = PinnedRevision { commit: "c".repeat(40), ..PinnedRevision::default() };
+        let version = Version { digest: "d".repeat(16), revision };
+        let verification = Some(Verification::default());
+        let record = RolloutRecord { good: Some(version.clone()), version, verification, ..RolloutRecord::default() };
+        let mut report = Report::default();
+        Arc::make_mut(&mut report.live).notes.rollouts =
+            (0..30_000).map(|number| (format!("team/application-{number}"), record.clone())).collect();
+        let mut sent = Vec::new();
+        Sender::new(&mut sent).send(report_lines(&Report::default(), &report)).await.unwrap();
+        let line = Receiver::new(&sent[..]).line().await.unwrap();
+        assert!((LINE_MEMORY_LIMIT..memory_limit_of(&line)).contains(&size_when_parsed(&line)));
     }
 }

@@ -131,7 +131,8 @@ impl FakeMember {
 
     pub fn put_record(&mut self, kind: RecordKind, key: &str, text: String) -> Record {
         let data = BTreeMap::from([(key.into(), text)]);
-        let record = Record { name: kind.name(FLEET), resource_version: self.next_version(), data };
+        let resource_version = self.next_version();
+        let record = Record { name: kind.name(FLEET), resource_version, data, binary_data: BTreeMap::new() };
         self.records.insert(record.name.clone(), record.clone());
         self.notify_of_records(WatchEvent::Put(record.clone()));
         record

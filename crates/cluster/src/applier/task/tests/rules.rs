@@ -75,7 +75,7 @@ fn nothing_is_written_to_a_member_of_another_source_name_or_id() {
 
 #[test]
 fn nothing_is_written_while_the_inventory_is_of_a_newer_format() {
-    let newer = r#"{"format": 2, "kinds": {}}"#;
+    let newer = r#"{"format": 3, "kinds": {}}"#;
     assert_writes_wait(
         |rig| drop(rig.member.put_record(RecordKind::Inventory, INVENTORY_KEY, newer.into())),
         |rig| rig.member.delete_record(RecordKind::Inventory),
