@@ -24,6 +24,37 @@ fn drill(failover: bool, spec: &str, free: u32, loss: &[&str]) -> (Option<i32>, 
 }
 
 #[test]
+fn no_command_passes_over_the_status_of_a_fleet_that_it_was_not_told_of() {
+    let mut world = World::new();
+    world.deploy(&[config_map("settings", "v")], "placement: {}");
+    let drill = "drill --each=cluster";
+    let run = |world: &World, line: &str| world.flotilla(&line.split(' ').collect::<Vec<_>>());
+    run(&world, drill).exits(0).says("no status was found");
+    world.sync(&[]).exits(0);
+    assert_eq!(run(&world, drill).exits(0).stderr, "");
+
+    let fleet = world.name.clone();
+    let refusal = format!("holds the status of the fleet `{fleet}`, not `default`; give --fleet {fleet}");
+    world.repo.set_env("FLOTILLA_FLEET", "default");
+    for line in [drill, "plan", "explain configmap/settings", "render", "validate", "status", "rollout status"] {
+        run(&world, line).exits(1).says(&refusal);
+    }
+    run(&world, &format!("{drill} {}", world.address)).exits(1).says(&refusal);
+    run(&world, "validate --status-branch=another").exits(0);
+}
+
+#[test]
+fn a_folders_status_is_not_passed_over_either() {
+    let world = World::new();
+    world.deploy(&[config_map("settings", "v")], "placement: {}");
+    std::fs::remove_dir_all(world.path("clone/.git")).unwrap();
+    world.flotilla(&["sync"]).exits(0);
+    let words = format!("has no status, but there is one of `{}`", world.name);
+    world.flotilla(&["drill", "--each=cluster", "--fleet=default"]).exits(1).says(&words);
+    world.flotilla(&["validate", "--fleet=new"]).exits(0).says(&words);
+}
+
+#[test]
 fn a_drill_says_what_moves_where() {
     let (code, drills) = drill(true, EVENLY, 10, &["--each", "cluster"]);
     assert_eq!((code, drills.as_array().unwrap().len()), (Some(0), 3));

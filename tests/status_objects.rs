@@ -122,3 +122,13 @@ fn a_rollout_is_promoted_through_the_fleetsync_and_both_forms_agree() {
         assert_eq!(on_branch.pointer(part).unwrap(), in_objects.pointer(part).unwrap());
     }
 }
+
+#[test]
+fn status_objects_are_not_passed_over_for_want_of_the_fleets_name() {
+    let world = hosted();
+    world.deploy(&[config_map("settings", "v")], "placement: {}");
+    world.sync(&[]).exits(0);
+    let words = format!("has no status, but there is one of `{}`", world.name);
+    world.flotilla(&["drill", "--each=cluster", "--fleet=default"]).exits(1).says(&words);
+    world.flotilla(&["validate", "--fleet=new"]).exits(0).says(&words);
+}

@@ -46,6 +46,7 @@ impl StatusReader {
         {
             addresses.push(origin);
         }
+        let mut empty_stores = Vec::new();
         for address in addresses {
             let source = SourceOptions { address, ..source.clone() };
             let mut store = StatusStore::open(&source, self.git.path.folder(), &self.store.options())?;
@@ -55,6 +56,12 @@ impl StatusReader {
             if let Some(status) = status {
                 return Ok((store, status.summary));
             }
+            empty_stores.push(store);
+        }
+        for store in empty_stores {
+            let mut warnings = Vec::new();
+            store.check_fleet(&mut warnings)?;
+            report(&warnings);
         }
         Err(self.no_status())
     }

@@ -3,11 +3,12 @@
 //! With both, status is written to each and read from the newer. Decisions are read from both, and written to the
 //! objects.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use flotilla_core::problem::{Code, Location, Problem};
+use anyhow::{Result, bail};
+use flotilla_core::problem::{Code, Location, Problem, printable};
 use flotilla_core::published::{Status, Summary};
 use flotilla_repo::source::SourceOptions;
 
@@ -16,6 +17,9 @@ use super::crd::ObjectStore;
 use super::decisions::{Entry, RecordedDecisions};
 use super::options::{StoreKind, StoreOptions};
 use super::signatures::{Verifier, add_signature};
+
+/// The fleet of a command that was given no `--fleet`.
+const DEFAULT_FLEET: &str = "default";
 
 pub struct StatusStore {
     /// Also there with `StoreKind::Crd`, to look up the tip of the deployed branch.
@@ -43,10 +47,41 @@ impl StatusStore {
         self.newer_of_objects_and(on_branch, warnings)
     }
 
-    /// Like [`Self::read`], but a working tree that was never synced itself gets the status of its `origin`.
+    /// Like [`Self::read`], but a working tree that was never synced itself gets the status of its `origin`. With
+    /// no status, this also does [`Self::check_fleet`].
     pub fn read_for_review(&mut self, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
         let on_branch = if self.uses_branch { self.branch.read_for_review(warnings)? } else { None };
-        self.newer_of_objects_and(on_branch, warnings)
+        let status = self.newer_of_objects_and(on_branch, warnings)?;
+        if status.is_none() {
+            self.check_fleet(warnings)?;
+        }
+        Ok(status)
+    }
+
+    /// After a read that found no status: fails if the store has another fleet's, since `--fleet` was then left out.
+    ///
+    /// Fleets can share a namespace or a state folder. There, a fleet that was named may be new, and gets a warning.
+    pub fn check_fleet(&self, warnings: &mut Vec<Problem>) -> Result<()> {
+        self.branch.check_fleet()?;
+        let mut others = BTreeSet::new();
+        if self.uses_branch {
+            others.extend(self.branch.local_fleets());
+        }
+        if let Some(objects) = &self.objects {
+            others.extend(objects.fleets()?);
+        }
+        others.remove(&self.fleet);
+        if others.is_empty() {
+            return Ok(());
+        }
+        let others: Vec<_> = others.iter().map(|fleet| format!("`{}`", printable(fleet))).collect();
+        let cause = format!("the fleet `{}` has no status, but there is one of {}", self.fleet, others.join(" and "));
+        let hint = "give that fleet's --fleet, or sync this one first";
+        if self.fleet == DEFAULT_FLEET {
+            bail!("{cause}; {hint}");
+        }
+        warnings.push(Problem::warning(Code::StatusUnreadable, &Location::default(), cause, hint));
+        Ok(())
     }
 
     /// Objects that cannot be read are an error only if the branch has no status either.

@@ -11,7 +11,7 @@ use crate::cli::exit::{Exit, Usage};
 use crate::cli::flags::git::RepoArgument;
 use crate::cli::flags::shared::Shared;
 use crate::cli::offline::OfflineFlags;
-use crate::cli::output::{TextOrJson, report};
+use crate::cli::output::{TextOrJson, report, warn};
 use crate::cli::parsers;
 use crate::offline_planner::lose;
 
@@ -34,6 +34,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let inputs = args.offline.read(args.repo.as_str()).await?;
     let Some(desired) = inputs.desired_or_report() else { return Ok(Exit::Failure) };
+    if inputs.status.is_none() {
+        let advice = "check --status and --status-branch, or give --observed";
+        warn("no status was found", format_args!("the drill knows no cluster's health or free room; {advice}"));
+    }
     let mut planner = args.offline.planner();
     let before = planner.plan(desired, &inputs.observed).await?;
     let mut drills = Vec::new();

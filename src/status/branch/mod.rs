@@ -21,9 +21,13 @@ use super::options::StoreOptions;
 use format::LocalStatus;
 
 const RACE_ATTEMPTS: usize = 4;
+/// In the state folder.
+const LOCAL_FOLDER: &str = "unpublished";
 
 pub struct BranchStore {
     source: SourceOptions,
+    /// The fleet's folder in the source.
+    path: String,
     /// `None` if the source is a plain folder.
     git: Option<GitRepo>,
     branch: String,
@@ -41,6 +45,8 @@ pub struct BranchStore {
     pub decided: RecordedDecisions,
     /// Why the branch was out of reach, if the last read found nothing for that reason alone.
     pub why_unread: Option<String>,
+    /// The fleet whose status a read has found on the branch, in place of this fleet's.
+    other_fleet: Option<String>,
 }
 
 impl BranchStore {
@@ -51,21 +57,21 @@ impl BranchStore {
             Address::Folder(_) => None,
             address => Some(open_repo(source, address)?),
         };
-        // Stored format: a later run finds the file by this name.
-        let file_name = Digest::of(&(source.address.canonical(), path, branch, fleet)).short();
         Ok(Self {
             source: source.clone(),
+            path: path.into(),
             git,
             branch: branch.into(),
             is_explicit_branch: options.branch.is_some(),
             fleet: fleet.into(),
             fence: options.access.writes.fence.clone(),
-            local_file: source.state_dir.join("unpublished").join(file_name).with_extension("json"),
+            local_file: local_file(source, path, branch, fleet),
             tip: None,
             is_tip_checked: false,
             published: None,
             decided: RecordedDecisions::default(),
             why_unread: None,
+            other_fleet: None,
         })
     }
 
@@ -86,10 +92,9 @@ impl BranchStore {
         if let Some(local) = self.local_status()? {
             return Ok(Some(local.into_status()));
         }
-        match self.git_and_tip() {
-            Some((git, tip)) => self.read_commit(git, tip, warnings),
-            None => Ok(None),
-        }
+        let Some((git, tip)) = self.git_and_tip() else { return Ok(None) };
+        let status = self.read_commit(git, tip, warnings)?;
+        Ok(self.if_own(status))
     }
 
     /// Like [`Self::read`], but a working tree that was never synced itself gets the status of its `origin`.
@@ -101,7 +106,10 @@ impl BranchStore {
         let Ok(checkout) = open_repo(&self.source, &self.source.address) else { return Ok(None) };
         if let Some(origin) = origin_of(folder) {
             match self.fetch_from(&origin) {
-                Ok(Some((git, tip))) => return self.read_commit(&git, tip, warnings),
+                Ok(Some((git, tip))) => {
+                    let status = self.read_commit(&git, tip, warnings)?;
+                    return Ok(self.if_own(status));
+                }
                 Ok(None) => {}
                 Err(error) => warnings.push(out_of_date_warning(&error)),
             }
@@ -109,10 +117,36 @@ impl BranchStore {
         // The user may have fetched the branch before.
         for prefix in ["refs/heads", "refs/remotes/origin"] {
             if let Some(tip) = checkout.reference(&format!("{prefix}/{}", self.branch)) {
-                return self.read_commit(&checkout, tip, warnings);
+                let status = self.read_commit(&checkout, tip, warnings)?;
+                return Ok(self.if_own(status));
             }
         }
         Ok(None)
+    }
+
+    /// Fails if a read has found another fleet's status on the branch, which can hold only one.
+    pub fn check_fleet(&self) -> Result<()> {
+        let Some(other) = &self.other_fleet else { return Ok(()) };
+        bail!(
+            "branch {} holds the status of the fleet `{other}`, not `{}`; give --fleet {other}, or this fleet's --status-branch",
+            self.branch,
+            self.fleet,
+            other = printable(other)
+        )
+    }
+
+    /// The fleets that have a status of this source in the state folder.
+    pub fn local_fleets(&self) -> Vec<String> {
+        let files = std::fs::read_dir(self.source.state_dir.join(LOCAL_FOLDER)).into_iter().flatten().flatten();
+        let mut fleets = Vec::new();
+        for file in files.map(|entry| entry.path()) {
+            if let Ok(Some(local)) = LocalStatus::read(&file)
+                && file == local_file(&self.source, &self.path, &self.branch, &local.summary.fleet)
+            {
+                fleets.push(local.summary.fleet);
+            }
+        }
+        fleets
     }
 
     /// Whether the deployed branch has moved since this status was written.
@@ -238,14 +272,22 @@ impl BranchStore {
         Ok(tip.map(|tip| (git, tip)))
     }
 
-    /// `None` if the commit has another fleet's status.
-    fn read_commit(&self, git: &GitRepo, tip: CommitId, warnings: &mut Vec<Problem>) -> Result<Option<Status>> {
+    fn if_own(&mut self, status: Status) -> Option<Status> {
+        if status.summary.fleet == self.fleet {
+            return Some(status);
+        }
+        self.other_fleet = Some(status.summary.fleet);
+        None
+    }
+
+    /// Of another fleet's status, only the summary is read.
+    fn read_commit(&self, git: &GitRepo, tip: CommitId, warnings: &mut Vec<Problem>) -> Result<Status> {
         let tree = git.tree(tip)?;
         let summary =
             format::read_summary(&tree).unwrap_or_else(|| Summary { fleet: self.fleet.clone(), ..Summary::default() });
         format::check_version(summary.format_version)?;
         if summary.fleet != self.fleet {
-            return Ok(None);
+            return Ok(Status { summary, ..Status::default() });
         }
         let mut problems = Vec::new();
         let status = Status { summary, changed_at: Some(git.commit(tip)?.time), ..read_observed(&tree, &mut problems) };
@@ -253,7 +295,7 @@ impl BranchStore {
             let cause = format!("skipped {at} of branch {}: {cause}", self.branch);
             warnings.push(Problem::warning(Code::StatusUnreadable, &Location::default(), cause, ""));
         }
-        Ok(Some(status))
+        Ok(status)
     }
 
     /// A missing or damaged file leaves the decisions as they were last read.
@@ -288,6 +330,12 @@ impl BranchStore {
         };
         write_private(&self.local_file, serde_json::to_vec(&local)?)
     }
+}
+
+fn local_file(source: &SourceOptions, path: &str, branch: &str, fleet: &str) -> PathBuf {
+    // Stored format: a later run finds the file by this name.
+    let name = Digest::of(&(source.address.canonical(), path, branch, fleet)).short();
+    source.state_dir.join(LOCAL_FOLDER).join(name).with_extension("json")
 }
 
 /// Only the tip of the status branch is ever read, so no history is fetched.

@@ -60,6 +60,13 @@ impl ObjectClient {
         Ok(list(&self.api, &url, "application/json", into_record).await?.0)
     }
 
+    /// Every fleet that has a FleetSync in the namespace.
+    pub async fn fleets(&self) -> Result<Vec<String>, ApiError> {
+        let url = format!("{}?", self.collection(Kind::FleetSync).await?);
+        let name_of = |object: Value| text(&object["metadata"]["name"]).to_owned();
+        Ok(list(&self.api, &url, "application/json", name_of).await?.0)
+    }
+
     /// The FleetSync states the format of all the fleet's objects, so this fails if a newer Flotilla has written them.
     pub async fn fleet_sync(&self) -> Result<Option<FleetSync>, ApiError> {
         let path = format!("{}/{}", self.collection(Kind::FleetSync).await?, self.fleet());

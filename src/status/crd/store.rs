@@ -74,6 +74,11 @@ impl ObjectStore {
         Ok(has_objects.then_some(status))
     }
 
+    /// Every fleet that has status objects in the namespace.
+    pub fn fleets(&self) -> Result<Vec<String>> {
+        self.runtime.block_on(self.client.fleets()).map_err(explain)
+    }
+
     /// Fetches what others have decided.
     pub fn refresh(&mut self) -> Result<()> {
         self.read_fleet_sync()?;
