@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use flotilla_core::api::approval::{Action, Approval, Deletion};
@@ -229,7 +228,10 @@ impl Coverage {
 
     fn plan(&mut self, id: CommitId) -> Result<Option<Plan>> {
         let loaded = self.revisions.at(&self.branch, id)?;
-        let Ok(written) = loaded.assemble_to_deploy(&self.observed, false).map(Arc::new) else { return Ok(None) };
+        let Ok(assembly) = loaded.assemble_to_deploy(&Default::default(), &self.observed, false) else {
+            return Ok(None);
+        };
+        let written = assembly.desired;
         Handle::current().block_on(async {
             let desired = self.planner.expand(&written, &self.observed, &self.renderer).await?;
             let plan = self.planner.plan(&desired, &self.observed).await?;

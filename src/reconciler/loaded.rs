@@ -1,6 +1,8 @@
 //! A revision whose files have been read, and how it becomes the desired state. Nothing here does I/O.
 
-use flotilla_core::desired::{Contents, Desired};
+use std::sync::Arc;
+
+use flotilla_core::desired::{Assembly, Contents, Desired};
 use flotilla_core::interpret;
 use flotilla_core::plan::Observed;
 use flotilla_core::problem::{Code, Location, Problem};
@@ -45,9 +47,14 @@ impl Loaded {
 
     /// Refuses a revision with no Cluster, which would end all drift repair and erase every binding. With
     /// `discovers_clusters` none is needed, since Cluster API may list some later.
-    pub fn assemble_to_deploy(&self, observed: &Observed, discovers_clusters: bool) -> Result<Desired, Vec<Problem>> {
-        let desired = self.assemble(observed)?;
-        if desired.clusters.is_empty() && !discovers_clusters {
+    pub fn assemble_to_deploy(
+        &self,
+        last: &Assembly,
+        observed: &Observed,
+        discovers_clusters: bool,
+    ) -> Result<Assembly, Vec<Problem>> {
+        let assembly = self.assemble_after(last, observed)?;
+        if assembly.desired.clusters.is_empty() && !discovers_clusters {
             let hint = "check --path and --branch, or add one";
             return Err(vec![Problem::error(
                 Code::NoCluster,
@@ -56,12 +63,21 @@ impl Loaded {
                 hint,
             )]);
         }
-        Ok(desired)
+        Ok(assembly)
+    }
+
+    /// Costs what differs from `last`, which must have come from here or be empty.
+    pub fn assemble_after(&self, last: &Assembly, observed: &Observed) -> Result<Assembly, Vec<Problem>> {
+        let assembly = last.next(&self.contents.joined_by(&observed.joined), || observed.scopes())?;
+        if assembly.desired.is_interpreted_like(&last.desired) {
+            return Ok(assembly);
+        }
+        let problems = interpret::check(&assembly.desired);
+        if problems.is_empty() { Ok(assembly) } else { Err(problems) }
     }
 
     pub fn assemble(&self, observed: &Observed) -> Result<Desired, Vec<Problem>> {
-        let desired = Desired::assemble(&self.contents.joined_by(&observed.joined), &observed.scopes())?;
-        let problems = interpret::check(&desired);
-        if problems.is_empty() { Ok(desired) } else { Err(problems) }
+        let assembly = self.assemble_after(&Assembly::default(), observed)?;
+        Ok(Arc::unwrap_or_clone(assembly.desired))
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use flotilla_cluster::client::Access;
+use flotilla_core::desired::Assembly;
 use flotilla_core::plan::Observed;
 use flotilla_system::tasks::{Background, Step};
 use tokio::sync::{Notify, mpsc, watch};
@@ -41,7 +42,9 @@ pub fn fetch(revisions: &mut Revisions, rules: &FetchRules, has_active_revision:
         Ok(tip) => fetched.tip = tip,
         Err(error) => fetched.failure = Some(format!("{error:#}")),
     }
-    let loads = |tip: &Loaded| tip.assemble_to_deploy(&Observed::default(), rules.discovers_clusters).is_ok();
+    let loads = |tip: &Loaded| {
+        tip.assemble_to_deploy(&Assembly::default(), &Observed::default(), rules.discovers_clusters).is_ok()
+    };
     if !has_active_revision && !fetched.tip.as_ref().is_some_and(loads) {
         fetched.fallback = revisions.last_good();
     }

@@ -34,8 +34,6 @@ pub struct Revisions {
     /// The commit that the status store named at the start.
     published: Option<CommitId>,
     last_tip: Option<Loaded>,
-    /// The commit that the loader last saw.
-    last_read: Option<CommitId>,
 }
 
 impl Revisions {
@@ -54,7 +52,6 @@ impl Revisions {
             pin: Pin::of(options, path, fleet),
             published: published.and_then(|id| id.parse().ok()),
             last_tip: None,
-            last_read: None,
         })
     }
 
@@ -167,18 +164,8 @@ impl Revisions {
         ))
     }
 
-    /// Reads only the edited files if it can.
     fn read(&mut self, revision: &Revision) -> Result<Contents> {
-        let tree = self.source.tree(revision)?;
-        let commit = revision.commit.as_ref().map(|commit| commit.id);
-        let last_read = std::mem::replace(&mut self.last_read, commit);
-        if let (Some(git), Some(last_read), Some(commit)) = (self.source.git(), last_read, commit)
-            && let Some(edited) = git.edited_files(last_read, commit)
-            && let Some(contents) = self.loader.read_edited(&*tree, &edited)
-        {
-            return Ok(contents);
-        }
-        Ok(self.loader.read(&*tree, &self.path))
+        Ok(self.loader.read(&*self.source.tree(revision)?, &self.path))
     }
 
     /// A folder can be caught in mid-change, with files missing. A reading counts once the next one agrees.
@@ -186,7 +173,7 @@ impl Revisions {
         let mut contents = self.read(folder)?;
         for _ in 0..FOLDER_REREADS {
             let earlier = contents;
-            contents = self.loader.read(&*self.source.tree(folder)?, &self.path);
+            contents = self.read(folder)?;
             if earlier.is_same(&contents) {
                 break;
             }

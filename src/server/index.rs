@@ -6,12 +6,11 @@ use std::sync::Arc;
 use flotilla_cluster::applier::Outcome;
 use flotilla_core::api::binding::{Binding, Health, MemberStatus};
 use flotilla_core::api::identity::{BindingKey, Identity};
-use flotilla_core::desired::Template;
+use flotilla_core::desired::{KUSTOMIZATION_NAMES, Template};
 use flotilla_core::digest::Digest;
 use flotilla_core::plan::WaitReason;
 use flotilla_core::problem::{Code, Problem};
 use flotilla_core::review::preview::listed;
-use flotilla_repo::load::walk::KUSTOMIZATION_NAMES;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

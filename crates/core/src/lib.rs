@@ -6,6 +6,7 @@
 pub mod allow_list;
 pub mod api;
 pub mod budget;
+pub mod counts;
 pub mod desired;
 pub mod digest;
 pub mod intern;

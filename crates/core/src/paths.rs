@@ -12,3 +12,13 @@ pub fn is_within(path: &str, folder: &str) -> bool {
 pub fn tidy(path: &str) -> String {
     path.split('/').filter(|step| !matches!(*step, "" | ".")).collect::<Vec<_>>().join("/")
 }
+
+/// The path, and then each folder around it but the top one, from the inside out.
+pub fn self_and_folders(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0))
+}
+
+/// The folder and the last step.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}

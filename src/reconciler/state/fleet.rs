@@ -13,14 +13,15 @@ use flotilla_cluster::services::MemberImports;
 use flotilla_core::api::approval::Deletion;
 use flotilla_core::api::cluster::Cluster;
 use flotilla_core::api::release::ChartVersion;
-use flotilla_core::desired::{Amendment, Desired};
+use flotilla_core::desired::lists::are_same;
+use flotilla_core::desired::{Assembly, Desired, Expansion};
 use flotilla_core::interpret::Interpreter;
-use flotilla_core::plan::{self, MemberState, Observed, Options, membership, readiness};
+use flotilla_core::plan::{MemberState, Observed, Options, membership, readiness};
 use flotilla_core::problem::Problem;
 use flotilla_core::published::Summary;
 use flotilla_core::time::Timestamp;
 
-use super::approvals::{Approvals, Baseline, has_unfinished_rollout};
+use super::approvals::{Approvals, Baseline};
 use super::earlier_revisions::EarlierRevisions;
 use super::effect::Effect;
 use super::environment::{Environment, Now};
@@ -30,13 +31,6 @@ use super::link::{Link, Links};
 use super::planning::Planning;
 use crate::reconciler::loaded::Loaded;
 use crate::status::RecordedDecisions;
-
-/// How a new revision differs from the active one.
-pub enum RevisionUpdate {
-    Replace(Box<Desired>),
-    /// Only some templates have changed, so the rest need not be assembled or planned again.
-    Amend(Amendment),
-}
 
 /// What [`Fleet::observe`] hands to the round.
 pub struct Observation {
@@ -48,11 +42,17 @@ pub struct Observation {
 pub struct Fleet {
     pub environment: Arc<Environment>,
     pub loaded: Loaded,
+    /// What the next revision is assembled from.
+    pub assembly: Assembly,
     /// The desired state as the repository has it.
     pub written: Arc<Desired>,
     /// `written` with the releases' objects and the derived Services.
     pub desired: Arc<Desired>,
-    /// `written` or the members' APIs have changed, so `desired` and `interpreter` must be made again.
+    /// What the next `desired` is made from.
+    pub expansion: Expansion,
+    /// `written` has changed since `desired` was made.
+    pub has_new_written: bool,
+    /// The Fleet, the clusters or their APIs have changed, which bears on every release and on `interpreter`.
     pub is_desired_stale: bool,
     /// A chart has been rendered since `desired` was made.
     pub has_new_chart: bool,
@@ -87,8 +87,11 @@ impl Fleet {
         Self {
             environment,
             loaded,
+            assembly: Assembly::default(),
             written: Arc::default(),
             desired: Arc::default(),
+            expansion: Expansion::default(),
+            has_new_written: false,
             is_desired_stale: true,
             has_new_chart: false,
             interpreter: Arc::new(interpreter),
@@ -182,16 +185,7 @@ impl Fleet {
 
 /// Making a revision the active one.
 impl Fleet {
-    /// `None` if `loaded` must be assembled from nothing.
-    pub fn amendment_for(&self, loaded: &Loaded) -> Option<Amendment> {
-        let has_guessed_scopes = !self.written.assumed_scopes.is_empty();
-        if has_guessed_scopes && !self.written.agrees_with(&self.observed.scopes()) {
-            return None;
-        }
-        Amendment::between(&self.written, &self.loaded.contents, &loaded.contents)
-    }
-
-    pub fn activate(&mut self, loaded: Loaded, update: RevisionUpdate, effects: &mut Vec<Effect>) {
+    pub fn activate(&mut self, loaded: Loaded, assembly: Assembly, effects: &mut Vec<Effect>) {
         let options = self.options_for(&loaded);
         let commit = options.commit.clone();
         self.approvals.set_active_commit(commit.clone());
@@ -206,17 +200,11 @@ impl Fleet {
             effects.push(Effect::ClaimCommit { claim: self.leadership.claim.clone(), commit: commit.clone() });
             self.observed.own_digests.clear();
         }
-        // Grants and rollouts are about one commit, so a new one bears on more than the templates that it edits.
-        let depends_on_commit = !self.options.grants.is_empty() || has_unfinished_rollout(&self.planning.plan);
-        if depends_on_commit || self.options.unconfirmed || self.options.source != options.source {
-            self.planning.mark_all_changed();
-        }
+        // A commit that is read again may have been decrypted this time, which bears on rollouts that hold it too.
+        self.is_desired_stale |= commit == self.options.commit;
         self.options = options;
         self.loaded = loaded;
-        match update {
-            RevisionUpdate::Replace(desired) => self.set_written(*desired),
-            RevisionUpdate::Amend(amendment) => self.amend(&amendment),
-        }
+        self.set_written(assembly);
         self.earlier_revisions.remember(commit, self.written.clone());
     }
 
@@ -247,32 +235,23 @@ impl Fleet {
         }
     }
 
-    fn set_written(&mut self, mut written: Desired) {
+    fn set_written(&mut self, assembly: Assembly) {
+        let mut written = assembly.desired.clone();
         // An observer shows where a rollout would end, since no stage of it would ever pass.
-        if self.environment.observes_only() {
-            written.rollouts.clear();
+        if self.environment.observes_only() && !written.rollouts.is_empty() {
+            Arc::make_mut(&mut written).rollouts.clear();
         }
-        self.written = Arc::new(written);
-        self.is_desired_stale = true;
-    }
-
-    fn amend(&mut self, amendment: &Amendment) {
-        let is_expanded = !Arc::ptr_eq(&self.written, &self.desired);
-        for template in &amendment.templates {
-            let identity = &template.identity;
-            // Until something is derived from Services, editing a plain Service cannot change what is.
-            let is_plain_service = !is_expanded && &*identity.kind.kind == "Service";
-            self.is_desired_stale |= plan::is_about_services(identity) && !is_plain_service;
-            self.planning.mark_changed([identity.clone()]);
-        }
-        self.written = Arc::new(amendment.applied_to(&self.written));
-        self.desired = if is_expanded { Arc::new(amendment.applied_to(&self.desired)) } else { self.written.clone() };
+        self.is_desired_stale |=
+            written.fleet_digest != self.written.fleet_digest || !are_same(&written.clusters, &self.written.clusters);
+        self.has_new_written = true;
+        self.written = written;
+        self.assembly = assembly;
     }
 
     /// For when the discovered clusters or the kinds' scopes have changed. A failure leaves `written` as it is.
     fn assemble_again(&mut self) {
-        if let Ok(written) = self.loaded.assemble(&self.observed) {
-            self.set_written(written);
+        if let Ok(assembly) = self.loaded.assemble_after(&self.assembly, &self.observed) {
+            self.set_written(assembly);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use flotilla_cluster::applier::writer::Writer;
 use flotilla_cluster::client::cluster_api::Listing;
+use flotilla_core::desired::Assembly;
 use flotilla_core::plan::Observed;
 use flotilla_core::problem::{Code, Location, Problem, printable};
 use flotilla_core::published::{Status, Summary};
@@ -15,7 +16,7 @@ use flotilla_repo::source::Revision;
 use super::effect::Effect;
 use super::environment::{Command, Environment, Now};
 use super::event::{Event, StoredDecisions};
-use super::fleet::{Fleet, Observation, RevisionUpdate};
+use super::fleet::{Fleet, Observation};
 use super::leadership::{HeldMembers, Leadership, WriterDecision};
 use super::publication::Publication;
 use crate::reconciler::loaded::{Fetched, Loaded};
@@ -128,8 +129,8 @@ impl State {
     }
 
     fn activate_or_refuse(&mut self, mut loaded: Loaded, origin: Origin, now: Now, effects: &mut Vec<Effect>) {
-        let update = match self.assemble(&loaded) {
-            Ok(update) => update,
+        let assembly = match self.assemble(&loaded) {
+            Ok(assembly) => assembly,
             Err(problems) => {
                 // People can fix the tip, so its problems matter more than the fallback's.
                 if origin == Origin::Tip || self.refusal.is_none() {
@@ -154,16 +155,15 @@ impl State {
             let observed = std::mem::take(&mut self.start.observed);
             Fleet::new(self.environment.clone(), loaded.clone(), leadership, observed, &self.start.summary, now)
         });
-        fleet.activate(loaded, update, effects);
+        fleet.activate(loaded, assembly, effects);
     }
 
-    fn assemble(&self, loaded: &Loaded) -> Result<RevisionUpdate, Vec<Problem>> {
-        if let Some(amendment) = self.fleet.as_ref().and_then(|fleet| fleet.amendment_for(loaded)) {
-            return Ok(RevisionUpdate::Amend(amendment));
+    fn assemble(&self, loaded: &Loaded) -> Result<Assembly, Vec<Problem>> {
+        let discovers_clusters = self.environment.discovers_clusters();
+        match &self.fleet {
+            Some(fleet) => loaded.assemble_to_deploy(&fleet.assembly, &fleet.observed, discovers_clusters),
+            None => loaded.assemble_to_deploy(&Assembly::default(), &self.start.observed, discovers_clusters),
         }
-        let observed = self.fleet.as_ref().map_or(&self.start.observed, |fleet| &fleet.observed);
-        let desired = loaded.assemble_to_deploy(observed, self.environment.discovers_clusters())?;
-        Ok(RevisionUpdate::Replace(Box::new(desired)))
     }
 
     /// Starts and stops members. Returns an outcome if there is nothing to plan.

@@ -69,24 +69,32 @@ impl Fleet {
 
     /// Brings `desired`, the earlier revisions and the interpreter up to date.
     fn expand_releases(&mut self, effects: &mut Vec<Effect>) {
-        let must_expand = self.is_desired_stale || self.has_new_chart;
+        let must_expand_all = self.is_desired_stale || self.has_new_chart;
+        let must_expand = must_expand_all || self.has_new_written;
+        let may_have_other_apis = self.is_desired_stale;
         self.is_desired_stale = false;
         self.has_new_chart = false;
+        self.has_new_written = false;
         let charts = &*self.environment.charts;
-        let has_other_revisions = self.earlier_revisions.supply(&mut self.observed, charts, must_expand);
+        let has_other_revisions = self.earlier_revisions.supply(&mut self.observed, charts, must_expand_all);
         if must_expand || has_other_revisions {
             self.planning.mark_all_changed();
         }
         if !must_expand {
             return;
         }
-        self.desired = plan::expand(&self.written, &self.observed, charts, true);
+        let refresh = if must_expand_all { plan::Refresh::All } else { plan::Refresh::Changed };
+        plan::expand_again(&mut self.expansion, &self.written, &self.observed, charts, true, refresh);
+        let last = std::mem::replace(&mut self.desired, self.expansion.desired.clone());
         let is_earlier_rendering = self.observed.editions.values().flatten().any(|earlier| earlier.is_rendering());
-        if !self.desired.is_rendering() && !is_earlier_rendering {
+        // A chart counts as unused if it was not asked for, so every release must just have asked.
+        if must_expand_all && !self.desired.is_rendering() && !is_earlier_rendering {
             effects.push(Effect::ForgetUnusedCharts);
         }
-        let scripts = self.environment.scripts.clone();
-        self.interpreter = Arc::new(Interpreter::new(&self.desired, self.observed.apis(), scripts));
+        if may_have_other_apis || !self.desired.is_interpreted_like(&last) {
+            let scripts = self.environment.scripts.clone();
+            self.interpreter = Arc::new(Interpreter::new(&self.desired, self.observed.apis(), scripts));
+        }
     }
 
     /// Gives the planner the approvals that have been checked.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::identity::Identity;
+use super::identity::{GroupKind, Identity};
 use super::marks;
 use super::names::{is_dns_label, is_kind, is_path_segment};
 use super::object::Head;
@@ -10,7 +10,7 @@ use super::object::Head;
 pub(crate) const HINT: &str = "write Kind/name, Kind/namespace/name or Kind.group/name, with commas between several";
 const LIMIT: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Prerequisite {
     /// `Kind` or `Kind.group`.
     kind: String,
@@ -46,6 +46,19 @@ impl Prerequisite {
             && kind.eq_ignore_ascii_case(&identity.kind.kind)
             && group == &*identity.kind.group
             && ["", &self.namespace].contains(&&*identity.namespace)
+    }
+
+    /// The identities of one kind that this refers to.
+    pub(crate) fn identities(&self, kind: &GroupKind) -> Vec<Identity> {
+        if !self.kind.split('.').next().is_some_and(|name| name.eq_ignore_ascii_case(&kind.kind)) {
+            return Vec::new();
+        }
+        let identity = |namespace: &str| Identity {
+            kind: kind.clone(),
+            namespace: namespace.into(),
+            name: self.name.as_str().into(),
+        };
+        ["", &self.namespace].into_iter().map(identity).filter(|identity| self.names(identity)).collect()
     }
 }
 

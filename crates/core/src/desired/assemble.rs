@@ -1,48 +1,103 @@
-//! Joining a revision's files into one [`Desired`], and checking them against each other.
+//! Joining a revision's files into a [`Desired`], and checking them against each other.
+//!
+//! A revision is assembled from the one before it, at the cost of the files that differ, and the first from an empty
+//! one. The result does not depend on the earlier revision, except that an unchanged item is the same `Arc`.
 
-use std::collections::btree_map::{BTreeMap, Entry};
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::config::{Config, Configured};
-use super::contents::Contents;
-use super::manifest::Manifest;
+use super::config::Config;
+use super::contents::{Contents, ParsedFile};
+use super::context::Context;
+use super::dangling::Dangling;
+use super::definitions::{ConfigEntry, Repeats, patch};
+use super::lists::Differences;
+use super::prerequisites::Prerequisites;
 use super::state::{Desired, Scopes};
 use super::template::{Release, Template};
-use super::{dangling, prerequisites};
 use crate::api::cluster::Cluster;
-use crate::api::identity::{BindingKey, GroupKind, Identity};
-use crate::api::kinds;
-use crate::api::object::Object;
-use crate::json::text;
-use crate::paths::is_within;
-use crate::problem::{Code, Location, Problem};
+use crate::problem::{Code, Problem};
+
+/// A valid revision, with the indexes that the next one needs.
+#[derive(Default)]
+pub struct Assembly {
+    pub desired: Arc<Desired>,
+    contents: Contents,
+    configs: Vec<Arc<ConfigEntry>>,
+    context: Context,
+    indexes: Indexes,
+}
+
+/// Copies share their memory, so a refused revision leaves the last one's as they were.
+#[derive(Clone, Default)]
+struct Indexes {
+    repeated_configs: Repeats<ConfigEntry>,
+    repeated_templates: Repeats<Template>,
+    repeated_releases: Repeats<Release>,
+    dangling: Dangling,
+    prerequisites: Prerequisites,
+}
+
+impl Assembly {
+    /// A revision with any error is refused whole, with all its problems. `observed` is called only if the revision
+    /// has a kind whose scope it does not settle.
+    pub fn next(&self, contents: &Contents, observed: impl FnOnce() -> Scopes) -> Result<Self, Vec<Problem>> {
+        let empty = Self::default();
+        let last = if contents.root == self.contents.root { self } else { &empty };
+        let mut indexes = last.indexes.clone();
+        let mut problems = contents.problems.clone();
+        problems.extend(contents.files.iter().flat_map(|file| file.problems.iter().cloned()));
+
+        let mut files = Differences::between(&last.contents.files, &contents.files);
+        let mut releases = Differences::between(&last.contents.releases, &contents.releases);
+        let written = Differences { gone: configs_of(&files.gone), came: configs_of(&files.came) };
+        let configs = patch(&last.configs, &mut indexes.repeated_configs, written, &mut problems);
+        let context = last.context.next(contents, &configs.changes, &mut files, &mut releases, observed);
+        let written = Differences { gone: last.context.templates(&files.gone), came: context.templates(&files.came) };
+        let templates = patch(&last.desired.templates, &mut indexes.repeated_templates, written, &mut problems);
+        let written =
+            Differences { gone: last.context.releases(&releases.gone), came: context.releases(&releases.came) };
+        let releases = patch(&last.desired.releases, &mut indexes.repeated_releases, written, &mut problems);
+
+        let mut desired = Desired {
+            templates: templates.list,
+            releases: releases.list,
+            assumed_scopes: context.assumed.clone(),
+            ..Desired::default()
+        };
+        desired.add_configs(&configs.list, &contents.joined, &mut problems);
+        // A file that failed may hold the very cluster or folder that these would miss.
+        if !problems.iter().any(Problem::is_error) {
+            let mut changes = templates.changes;
+            changes.gone.extend(releases.changes.gone.iter().map(|release| release.template.clone()));
+            changes.came.extend(releases.changes.came.iter().map(|release| release.template.clone()));
+            problems.extend(indexes.dangling.check(&last.desired, &desired, &configs.list, &configs.changes, &changes));
+            problems.extend(indexes.prerequisites.check(&desired, &context.kinds, &changes));
+        }
+        problems.sort();
+        if problems.iter().any(Problem::is_error) {
+            return Err(problems);
+        }
+        desired.problems = problems;
+        Ok(Self { desired: Arc::new(desired), contents: contents.clone(), configs: configs.list, context, indexes })
+    }
+}
+
+fn configs_of(files: &[Arc<ParsedFile>]) -> Vec<Arc<ConfigEntry>> {
+    files.iter().flat_map(|file| &file.configs).filter_map(ConfigEntry::of).map(Arc::new).collect()
+}
 
 impl Desired {
-    /// A revision with any error is refused whole, with all its problems.
+    /// For a revision that no other will follow.
     pub fn assemble(contents: &Contents, scopes: &Scopes) -> Result<Self, Vec<Problem>> {
-        let mut desired = Self { problems: contents.problems.clone(), ..Self::default() };
-        desired.problems.extend(contents.files.iter().flat_map(|file| file.problems.iter().cloned()));
-        desired.add_configs(contents.files.iter().flat_map(|file| &file.configs), &contents.joined);
-        desired.add_templates(contents, scopes);
-        // A file that failed may hold the very cluster or folder that these would miss.
-        if !desired.problems.iter().any(Problem::is_error) {
-            desired.problems.extend(dangling::check(&desired));
-            desired.problems.extend(prerequisites::check(&desired));
-        }
-        desired.problems.sort();
-        if desired.problems.iter().any(Problem::is_error) { Err(desired.problems) } else { Ok(desired) }
+        let assembly = Assembly::default().next(contents, || scopes.clone())?;
+        Ok(Arc::unwrap_or_clone(assembly.desired))
     }
 
-    fn add_configs<'a>(&mut self, configs: impl Iterator<Item = &'a Config>, joined: &[Arc<Cluster>]) {
-        let mut clusters = Vec::new();
+    fn add_configs(&mut self, entries: &[Arc<ConfigEntry>], joined: &[Arc<Cluster>], problems: &mut Vec<Problem>) {
         let mut fleets = Vec::new();
-        for config in configs {
-            match config.clone() {
-                Config::Cluster(configured, cluster) => {
-                    clusters.push(configured);
-                    self.clusters.push(cluster);
-                }
+        for entry in entries {
+            match entry.config.clone() {
+                Config::Cluster(_, cluster) => self.clusters.push(cluster),
                 Config::Fleet(fleet) => fleets.push(fleet),
                 Config::Release => {}
                 Config::Policy(policy) => self.policies.push(policy),
@@ -56,18 +111,6 @@ impl Desired {
                 Config::SharedService(shared) => self.shared_services.push(shared),
             }
         }
-        let problems = &mut self.problems;
-        deduplicate(&mut clusters, problems);
-        deduplicate(&mut fleets, problems);
-        deduplicate(&mut self.policies, problems);
-        deduplicate(&mut self.overrides, problems);
-        deduplicate(&mut self.rollouts, problems);
-        deduplicate(&mut self.taint_policies, problems);
-        deduplicate(&mut self.rebalancers, problems);
-        deduplicate(&mut self.customizations, problems);
-        deduplicate(&mut self.webhooks, problems);
-        deduplicate(&mut self.registries, problems);
-        deduplicate(&mut self.shared_services, problems);
         // The sort is stable, so a declared cluster stays and a discovered one of the same name is dropped.
         self.clusters.extend_from_slice(joined);
         self.clusters.sort_by(|a, b| a.name.cmp(&b.name));
@@ -82,88 +125,27 @@ impl Desired {
             }));
         }
     }
-
-    fn add_templates(&mut self, contents: &Contents, observed: &Scopes) {
-        let manifests = || contents.files.iter().flat_map(|file| &file.templates);
-        let declared: Scopes = manifests().filter_map(|manifest| scope_defined_by(&manifest.object)).collect();
-        let policy_folders: BTreeSet<Arc<str>> = self.policies.iter().map(|policy| policy.path.clone()).collect();
-        let template_of = |manifest: &Manifest, is_namespaced| {
-            let file = manifest.origin.at.file[contents.root.len()..].trim_start_matches('/');
-            // A folder sorts after the folders around it, so the last match is the deepest.
-            let variant = policy_folders.iter().rfind(|folder| is_within(file, folder));
-            Template::new(manifest, is_namespaced, "default", file.into(), variant.cloned().unwrap_or_default())
-        };
-        let mut templates = BTreeMap::new();
-        for manifest in manifests() {
-            let is_namespaced = self.scope_of(GroupKind::of_head(&manifest.object), &declared, observed);
-            self.add_once(template_of(manifest, is_namespaced), &mut templates);
-        }
-        let mut chart_folders = HashMap::new();
-        for (manifest, folder) in &contents.releases {
-            let template = template_of(manifest, Some(true));
-            chart_folders.insert(template.digest, folder);
-            self.add_once(template, &mut templates);
-        }
-        for template in templates.into_values().map(Arc::new) {
-            match chart_folders.get(&template.digest) {
-                Some(&folder) => self.releases.push(Arc::new(Release { template, folder: folder.clone() })),
-                None => self.templates.push(template),
-            }
-        }
-    }
-
-    /// Whether a kind is namespaced. Where only the members can say, their answer is recorded as an assumption.
-    fn scope_of(&mut self, kind: GroupKind, declared: &Scopes, observed: &Scopes) -> Option<bool> {
-        if let Some(is_namespaced) = kinds::is_namespaced(&kind).or_else(|| declared.get(&kind).copied()) {
-            return Some(is_namespaced);
-        }
-        let assumed = observed.get(&kind).copied();
-        self.assumed_scopes.insert(kind, assumed);
-        assumed
-    }
-
-    /// A template may be written twice only if both are the same.
-    fn add_once(&mut self, template: Template, templates: &mut BTreeMap<BindingKey, Template>) {
-        match templates.entry(BindingKey { identity: template.identity.clone(), path: template.variant.clone() }) {
-            Entry::Vacant(slot) => {
-                slot.insert(template);
-            }
-            Entry::Occupied(first) if first.get().digest == template.digest => {
-                self.repeated.insert(template.identity);
-            }
-            Entry::Occupied(first) => {
-                self.problems.push(differing(&template.identity, &first.get().origin.at, &template.origin.at));
-            }
-        }
-    }
 }
 
-/// The error for two different definitions of one object.
-pub fn differing(identity: &Identity, first: &Location, second: &Location) -> Problem {
-    let hint = "remove one, or make them variants with a flotilla.dev/path policy for each folder";
-    let cause = format!("{identity} is already defined differently at {first}");
-    Problem::error(Code::DuplicateDefinition, second, cause, hint).about(identity)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::digest::Digest;
 
-/// Sorts the list and keeps the first of each identity. A repeat that differs is an error.
-fn deduplicate<T>(list: &mut Vec<Arc<Configured<T>>>, problems: &mut Vec<Problem>) {
-    list.sort_by(|a, b| (&a.identity, &a.path).cmp(&(&b.identity, &b.path)));
-    list.dedup_by(|later, first| {
-        let is_repeat = later.identity == first.identity && later.path == first.path;
-        if is_repeat && later.digest != first.digest {
-            let problem = differing(&later.identity, &first.origin.at, &later.origin.at);
-            problems.push(Problem { hint: "remove or rename one".into(), ..problem });
-        }
-        is_repeat
-    });
-}
-
-/// For a CRD, the kind that it defines and whether that kind is namespaced.
-pub fn scope_defined_by(object: &Object) -> Option<(GroupKind, bool)> {
-    if !GroupKind::of_head(object).is_crd() {
-        return None;
+    fn file(path: &str) -> Arc<ParsedFile> {
+        let text = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+        Arc::new(ParsedFile::new(path, text.as_bytes(), Digest::default(), |_, _| {}))
     }
-    let spec = &object["spec"];
-    let kind = GroupKind { group: text(&spec["group"]).into(), kind: text(&spec["names"]["kind"]).into() };
-    Some((kind, spec["scope"] != "Cluster"))
+
+    #[test]
+    fn of_equal_templates_the_first_that_is_read_counts_and_stays_text() {
+        let mut files = ["z/kustomization.yaml", "z/a/kustomization.yaml", "a/b.yaml", "a.yaml"].map(file).to_vec();
+        let mut assembly = Assembly::default();
+        while !files.is_empty() {
+            assembly = assembly.next(&Contents::of_files(files.clone()), Scopes::new).unwrap();
+            let [template] = &assembly.desired.templates[..] else { panic!("one template") };
+            assert_eq!(*template.file, files.remove(0).path);
+            assert!(!template.object.is_parsed());
+        }
+    }
 }

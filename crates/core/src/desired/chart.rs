@@ -43,4 +43,13 @@ impl ClusterRender {
     pub fn done(&self) -> Option<&Arc<Render>> {
         if let Self::Done(render) = self { Some(render) } else { None }
     }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pending, Self::Pending) => true,
+            (Self::Failed(one), Self::Failed(other)) => one == other,
+            (Self::Done(one), Self::Done(other)) => Arc::ptr_eq(one, other),
+            _ => false,
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! A revision's files, each parsed and checked as far as it can be alone.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -12,9 +13,12 @@ use crate::api::cluster::Cluster;
 use crate::api::object::Object;
 use crate::budget::Cost;
 use crate::digest::Digest;
+use crate::paths;
 use crate::problem::{Problem, Severity};
 use crate::vault::Vault;
 use crate::yaml::{self, Document};
+
+pub const KUSTOMIZATION_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// One file's content, or one kustomization's output, checked as far as it can be alone.
 #[derive(Default)]
@@ -69,13 +73,31 @@ impl ParsedFile {
     }
 }
 
-/// A revision's files, parsed. [`super::Desired::assemble`] joins them.
+/// A HelmRelease with its values files merged in.
+pub struct WrittenRelease {
+    pub manifest: Manifest,
+    /// The chart, if that is in the repository.
+    pub folder: Option<Arc<ChartFolder>>,
+}
+
+/// The order in which files are read: kustomizations by their folders, and then plain files.
+pub fn reading_order(one: &str, other: &str) -> Ordering {
+    fn rank(path: &str) -> (bool, &str) {
+        let (folder, name) = paths::split(path);
+        if KUSTOMIZATION_NAMES.contains(&name) { (false, folder) } else { (true, path) }
+    }
+    let (is_one_plain, one) = rank(one);
+    let (is_other_plain, other) = rank(other);
+    is_one_plain.cmp(&is_other_plain).then_with(|| one.split('/').cmp(other.split('/')))
+}
+
+/// A revision's files, parsed. An [`super::Assembly`] joins them, and tells by address which have changed.
 #[derive(Clone, Default)]
 pub struct Contents {
     pub root: String,
     pub files: Arc<Vec<Arc<ParsedFile>>>,
-    /// Each HelmRelease, with its chart if that is in the repository.
-    pub releases: Vec<(Manifest, Option<Arc<ChartFolder>>)>,
+    /// The releases of one file are all replaced together.
+    pub releases: Arc<Vec<Arc<WrittenRelease>>>,
     pub problems: Vec<Problem>,
     /// Clusters that were discovered. One in the files takes precedence.
     pub joined: Vec<Arc<Cluster>>,
@@ -99,7 +121,7 @@ impl Contents {
     pub fn may_improve(&self) -> bool {
         self.problems.iter().any(Problem::is_error)
             || self.files.iter().any(|file| file.is_locked)
-            || self.releases.iter().any(|(release, _)| release.vault.has_failed())
+            || self.releases.iter().any(|release| release.manifest.vault.has_failed())
     }
 
     /// Every valid Cluster, even if the revision as a whole does not load.
@@ -114,7 +136,8 @@ impl Contents {
     /// the tuples are format.
     pub fn digest(&self) -> Digest {
         let files = self.files.iter().map(|file| (&file.path, file.version, file.is_locked));
-        let releases = self.releases.iter().map(|(release, _)| (release.digest, release.vault.has_failed()));
+        let releases =
+            self.releases.iter().map(|release| (release.manifest.digest, release.manifest.vault.has_failed()));
         let problems: Vec<_> = self.problems.iter().map(HashedProblem::from).collect();
         Digest::of(&(problems, files.collect::<Vec<_>>(), releases.collect::<Vec<_>>()))
     }

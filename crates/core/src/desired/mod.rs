@@ -1,30 +1,37 @@
 //! The desired state: one revision's templates, policies and clusters, each validated and with its file and line.
 //!
-//! Each file becomes a [`ParsedFile`], checked as far as it can be alone. [`Desired::assemble`] then checks a
-//! revision's [`Contents`] against each other, and returns a [`Desired`] only if there is no error at all.
+//! Each file becomes a [`ParsedFile`], checked as far as it can be alone. An [`Assembly`] then checks a revision's
+//! [`Contents`] against each other, and has a [`Desired`] only if there is no error at all. An [`Expansion`] adds the
+//! objects of charts and the derived Services. Both keep each item that has not changed as the same `Arc`.
 
-mod amend;
 mod assemble;
 mod chart;
 pub mod config;
 mod contents;
+mod context;
 mod dangling;
+mod definitions;
 mod deserialize;
 mod envelope;
+mod expansion;
 mod ingress;
+pub mod lists;
 pub mod manifest;
 mod prerequisites;
 mod renderer;
-pub(crate) mod services;
+mod services;
 mod state;
 mod template;
 mod template_checks;
 
-pub use amend::Amendment;
-pub use assemble::{differing, scope_defined_by};
+pub use assemble::Assembly;
 pub use chart::{ChartFolder, ClusterRender, Render};
 pub use config::{Configured, OverridePolicy, Policy, RolloutPolicy};
-pub use contents::{Contents, ParsedFile};
+pub use contents::{Contents, KUSTOMIZATION_NAMES, ParsedFile, WrittenRelease, reading_order};
+pub use context::scope_defined_by;
+pub use definitions::differing;
+pub use expansion::Expansion;
+pub(crate) use expansion::Rendering;
 pub use renderer::{Charts, Pinned, Progress, RenderRequest};
 pub use state::{Desired, Scopes};
 pub use template::{Release, ReleaseObject, RenderedRelease, Template};

@@ -1,59 +1,137 @@
 //! Checking `flotilla.dev/depends-on` across a revision: each object that it names must exist, and none may wait for
 //! itself.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
+use super::lists::Differences;
 use super::state::Desired;
 use super::template::Template;
-use crate::api::identity::Identity;
+use crate::api::identity::{GroupKind, Identity};
 use crate::api::marks::DEPENDS_ON;
 use crate::api::object::Head;
 use crate::api::prerequisite::{HINT, Prerequisite};
+use crate::counts::Counts;
+use crate::map::Map;
 use crate::problem::{Code, Problem, clipped, closest};
 
-/// An object that has the annotation.
-struct Dependant<'a> {
-    /// The first of the object's variants.
-    template: &'a Template,
-    waits_for: Vec<&'a Identity>,
+/// What the annotations of a valid revision ask for, by name.
+#[derive(Clone, Default)]
+pub(super) struct Prerequisites(Map<String, Counts<Prerequisite>>);
+
+impl Prerequisites {
+    /// The revision before `changes` had no error. `kinds` are those of `desired.templates`.
+    pub fn check(
+        &mut self,
+        desired: &Desired,
+        kinds: &Counts<GroupKind>,
+        changes: &Differences<Template>,
+    ) -> Vec<Problem> {
+        self.update(changes);
+        let objects = Objects { desired, kinds };
+        let mut named_gone =
+            changes.gone.iter().filter_map(|gone| self.0.get(&*gone.identity.name)).flat_map(Counts::keys);
+        let has_lost_one = named_gone.any(|wanted| objects.named_by(wanted).is_empty());
+        // A new cycle goes through an object that is new or has another annotation.
+        let earlier: BTreeSet<_> = changes.gone.iter().map(|gone| (&gone.identity, annotation(gone))).collect();
+        let suspects = changes.came.iter().filter(|came| !earlier.contains(&(&came.identity, annotation(came))));
+        if !has_lost_one && objects.check(suspects).is_empty() {
+            return Vec::new();
+        }
+        // The errors must not depend on which revision came before.
+        objects.check(desired.templates_and_releases())
+    }
+
+    fn update(&mut self, changes: &Differences<Template>) {
+        for wanted in changes.came.iter().flat_map(|came| prerequisites_of(came)) {
+            self.0.entry(wanted.name.clone()).or_default().add(wanted);
+        }
+        for wanted in changes.gone.iter().flat_map(|gone| prerequisites_of(gone)) {
+            let Some(same_name) = self.0.get_mut(&wanted.name) else { continue };
+            same_name.remove(&wanted);
+            if same_name.is_empty() {
+                self.0.remove(&wanted.name);
+            }
+        }
+    }
 }
 
-type Graph<'a> = BTreeMap<&'a Identity, Dependant<'a>>;
+fn annotation(template: &Template) -> Option<&str> {
+    template.object.annotation(DEPENDS_ON)
+}
 
-pub(super) fn check(desired: &Desired) -> Vec<Problem> {
-    let mut by_name: HashMap<&str, Vec<&Identity>> = HashMap::new();
-    for template in desired.templates_and_releases() {
-        by_name.entry(&template.identity.name).or_default().push(&template.identity);
+fn prerequisites_of(template: &Template) -> Vec<Prerequisite> {
+    Prerequisite::all_of(&template.object).unwrap_or_default()
+}
+
+/// What each object waits for.
+type Graph<'a> = BTreeMap<&'a Identity, Vec<&'a Identity>>;
+
+/// A revision's templates and releases.
+struct Objects<'a> {
+    desired: &'a Desired,
+    kinds: &'a Counts<GroupKind>,
+}
+
+impl<'a> Objects<'a> {
+    fn variants_of(&self, identity: &Identity) -> Vec<&'a Template> {
+        let releases = &self.desired.releases;
+        let start = releases.partition_point(|release| release.template.identity < *identity);
+        let releases = releases[start..].iter().map(|release| &release.template);
+        let releases = releases.take_while(|template| template.identity == *identity);
+        self.desired.templates_of(identity).iter().chain(releases).map(Arc::as_ref).collect()
     }
-    let mut graph = Graph::new();
-    let mut problems = Vec::new();
-    for template in desired.templates_and_releases().filter(|template| template.object.annotation(DEPENDS_ON).is_some())
-    {
-        let Some(prerequisites) = Prerequisite::all_of(&template.object) else {
-            problems.push(error(template, "not a list of at most 100 objects".into(), HINT));
-            continue;
-        };
-        for wanted in prerequisites {
-            let same_name = by_name.get(&*wanted.name).into_iter().flatten();
-            let named: Vec<_> = same_name.filter(|other| wanted.names(other)).collect();
-            if named.is_empty() {
-                let hint = match closest(&wanted.name, by_name.keys().copied()) {
+
+    fn named_by(&self, wanted: &Prerequisite) -> Vec<&'a Identity> {
+        let release_kind = self.desired.releases.first().map(|release| &release.template.identity.kind);
+        let candidates = self.kinds.keys().chain(release_kind).flat_map(|kind| wanted.identities(kind));
+        candidates.filter_map(|identity| self.variants_of(&identity).first().map(|found| &found.identity)).collect()
+    }
+
+    /// Checks the annotations of `templates`, and looks for a cycle among all that they wait for.
+    fn check(&self, templates: impl Iterator<Item = &'a Arc<Template>>) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut dependants = Vec::new();
+        for template in templates.filter(|template| annotation(template).is_some()) {
+            let Some(prerequisites) = Prerequisite::all_of(&template.object) else {
+                problems.push(error(template, "not a list of at most 100 objects".into(), HINT));
+                continue;
+            };
+            for wanted in prerequisites.iter().filter(|wanted| self.named_by(wanted).is_empty()) {
+                let names = self.desired.templates_and_releases().map(|template| &*template.identity.name);
+                let hint = match closest(&wanted.name, names) {
                     Some(near) if near != wanted.name => format!("did you mean `{near}`?"),
                     _ => "check its kind and namespace; for a chart's object, name the HelmRelease".into(),
                 };
                 problems.push(error(template, format!("the repository has no {wanted}"), &hint));
             }
-            let dependant = graph.entry(&template.identity).or_insert(Dependant { template, waits_for: Vec::new() });
-            dependant.waits_for.extend(named);
+            dependants.push(&template.identity);
         }
+        if let Some(cycle) = find_cycle(&self.graph_from(dependants))
+            && let Some(first) =
+                self.variants_of(cycle[0]).into_iter().find(|first| !prerequisites_of(first).is_empty())
+        {
+            let names: Vec<_> = cycle.iter().map(ToString::to_string).collect();
+            let shown = format!("{} → {}", names.join(" → "), names[0]);
+            let cause = format!("these wait for each other: {}", clipped(&shown, 1000));
+            problems.push(error(first, cause, "remove one of the annotations"));
+        }
+        problems
     }
-    if let Some(cycle) = find_cycle(&graph) {
-        let names: Vec<_> = cycle.iter().map(ToString::to_string).collect();
-        let shown = format!("{} → {}", names.join(" → "), names[0]);
-        let cause = format!("these wait for each other: {}", clipped(&shown, 1000));
-        problems.push(error(graph[cycle[0]].template, cause, "remove one of the annotations"));
+
+    fn graph_from(&self, mut pending: Vec<&'a Identity>) -> Graph<'a> {
+        let mut graph = Graph::new();
+        while let Some(identity) = pending.pop() {
+            if graph.contains_key(identity) {
+                continue;
+            }
+            let wanted = self.variants_of(identity).into_iter().flat_map(prerequisites_of);
+            let waits_for: Vec<_> = wanted.flat_map(|wanted| self.named_by(&wanted)).collect();
+            pending.extend(&waits_for);
+            graph.insert(identity, waits_for);
+        }
+        graph
     }
-    problems
 }
 
 fn error(template: &Template, cause: String, hint: &str) -> Problem {
@@ -73,7 +151,7 @@ fn find_cycle<'a>(graph: &Graph<'a>) -> Option<Vec<&'a Identity>> {
         // Each node, with the number of its edges that have been followed.
         let mut path = vec![(*start, 0)];
         while let Some((node, followed)) = path.pop() {
-            let Some(next) = graph.get(node).and_then(|dependant| dependant.waits_for.get(followed)) else {
+            let Some(next) = graph.get(node).and_then(|waits_for| waits_for.get(followed)) else {
                 visits.insert(node, Visit::Finished);
                 continue;
             };

@@ -1,12 +1,11 @@
 //! Derived Services, which stand for endpoints on other clusters. Flotilla makes a template for one for each
 //! ServiceImport, and for each backend of a MultiClusterIngress.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::state::Desired;
 use super::template::Template;
 use crate::api::identity::Identity;
 use crate::api::marks::MADE_FROM;
@@ -35,33 +34,63 @@ impl Template {
     }
 }
 
-/// `desired` with the derived Services among its templates.
-pub(crate) fn with_derived(desired: Arc<Desired>) -> Arc<Desired> {
-    let mut derived = BTreeMap::new();
-    for template in &desired.templates {
-        for identity in template.derived_services() {
-            if let Some(service) = derive(&identity, template, &desired) {
-                derived.insert((identity, service.variant.clone()), Arc::new(service));
-            }
-        }
-    }
-    if derived.is_empty() {
-        return desired;
-    }
-    let mut desired = Arc::unwrap_or_clone(desired);
-    desired.templates.extend(derived.into_values());
-    desired.templates.sort_by(|a, b| (&a.identity, &a.variant).cmp(&(&b.identity, &b.variant)));
-    Arc::new(desired)
+/// Whether a template can need a derived Service, or be the model of one.
+pub(super) fn bears_on_services(identity: &Identity) -> bool {
+    services::is_import(&identity.kind) || matches!(&*identity.kind.kind, "Ingress" | "Service")
 }
 
-/// The Service `identity` that `user` needs. `None` for an Ingress's backend that is not in the repository.
-fn derive(identity: &Identity, user: &Template, desired: &Desired) -> Option<Template> {
-    if services::is_import(&user.identity.kind) {
-        return Some(service(identity, IMPORT, user));
+/// Which templates need each derived Service.
+#[derive(Default)]
+pub(super) struct DerivedServices(BTreeMap<Identity, Vec<Arc<Template>>>);
+
+impl DerivedServices {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
-    let backend = services::service(&identity.namespace, identity.name.strip_prefix(BACKEND_PREFIX)?);
-    let model = desired.templates_of(&backend).first()?;
-    Some(Template { variant: "".into(), ..service(identity, INGRESS, model) })
+
+    /// Takes in that the templates of `identity` have changed, and adds the Services that may follow to `touched`.
+    pub fn replace(
+        &mut self,
+        identity: &Identity,
+        old: &[Arc<Template>],
+        new: &[Arc<Template>],
+        touched: &mut BTreeSet<Identity>,
+    ) {
+        for service in old.iter().flat_map(|user| user.derived_services()) {
+            if let Some(users) = self.0.get_mut(&service) {
+                users.retain(|user| user.identity != *identity);
+                if users.is_empty() {
+                    self.0.remove(&service);
+                }
+            }
+            touched.insert(service);
+        }
+        for user in new {
+            for service in user.derived_services() {
+                let users = self.0.entry(service.clone()).or_default();
+                users.insert(users.partition_point(|other| other.identity <= *identity), user.clone());
+                touched.insert(service);
+            }
+        }
+        if identity.kind.pair() == ("", "Service") && !self.0.is_empty() {
+            touched.insert(services::service(&identity.namespace, &format!("{BACKEND_PREFIX}{}", identity.name)));
+        }
+    }
+
+    /// The variants of the derived Service `identity`. An Ingress's backend that `find` does not have gets none.
+    pub fn derive(&self, identity: &Identity, find: impl Fn(&Identity) -> Option<Arc<Template>>) -> Vec<Template> {
+        let mut variants = BTreeMap::new();
+        for user in self.0.get(identity).into_iter().flatten() {
+            if services::is_import(&user.identity.kind) {
+                variants.insert(user.variant.clone(), service(identity, IMPORT, user));
+            } else if let Some(backend) = identity.name.strip_prefix(BACKEND_PREFIX)
+                && let Some(model) = find(&services::service(&identity.namespace, backend))
+            {
+                variants.insert("".into(), Template { variant: "".into(), ..service(identity, INGRESS, &model) });
+            }
+        }
+        variants.into_values().collect()
+    }
 }
 
 /// A Service with the ports of `model` and no selector, so that its only endpoints are the imported ones.

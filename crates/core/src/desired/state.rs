@@ -1,10 +1,11 @@
 //! [`Desired`]: everything that one valid revision asks for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::chart::ClusterRender;
 use super::config::{Configured, OverridePolicy, Policy, RolloutPolicy};
+use super::lists::are_same;
 use super::template::{Release, RenderedRelease, Template};
 use crate::api::cluster::Cluster;
 use crate::api::fleet::FleetSpec;
@@ -41,8 +42,6 @@ pub struct Desired {
     pub shared_services: Vec<Arc<Configured<SharedServiceSpec>>>,
     /// What members had said of the kinds whose scope the repository does not settle.
     pub assumed_scopes: BTreeMap<GroupKind, Option<bool>>,
-    /// The templates that are written more than once, alike.
-    pub repeated: BTreeSet<Identity>,
     /// Warnings and notices.
     pub problems: Vec<Problem>,
 }
@@ -64,6 +63,20 @@ impl Desired {
         let start = self.templates.partition_point(|template| template.identity < *identity);
         let length = self.templates[start..].iter().take_while(|template| template.identity == *identity).count();
         &self.templates[start..start + length]
+    }
+
+    pub(super) fn crds(&self) -> &[Arc<Template>] {
+        let crd = ("apiextensions.k8s.io", "CustomResourceDefinition");
+        let start = self.templates.partition_point(|template| template.identity.kind.pair() < crd);
+        let end = self.templates.partition_point(|template| template.identity.kind.pair() <= crd);
+        &self.templates[start..end]
+    }
+
+    /// Whether the scripts, webhooks and CRDs, from which an interpreter is made, are the very same.
+    pub fn is_interpreted_like(&self, other: &Self) -> bool {
+        are_same(&self.customizations, &other.customizations)
+            && are_same(&self.webhooks, &other.webhooks)
+            && are_same(self.crds(), other.crds())
     }
 
     /// The templates, then the HelmReleases themselves.

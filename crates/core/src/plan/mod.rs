@@ -36,10 +36,10 @@ pub use memo::PlanCache;
 pub use observed::{Guard, MemberState, Observed, ObservedCluster, ObservedObject, Survey};
 pub use overrides::FieldChange;
 pub use parts::has_unrendered;
-pub use releases::expand;
+pub use releases::{Refresh, expand, expand_again};
 pub use render::Manifest;
 pub use rollout::RolloutPlan;
-pub use services::{Imports, Route, is_about_services};
+pub use services::{Imports, Route};
 pub use slice::replan;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,6 @@
 //! Turning HelmReleases into templates. It comes before planning, and like planning it never waits.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::claim::{self, Index};
@@ -8,16 +8,17 @@ use super::observed::Observed;
 use super::overrides::{self, Log};
 use super::schedule;
 use crate::api::cluster::{Cluster, ClusterStatus};
-use crate::api::identity::{GroupKind, Identity};
+use crate::api::object::Head;
 use crate::api::overrides::OverrideSpec;
 use crate::api::propagation::PropagationSpec;
 use crate::api::release::ReleaseSpec;
+use crate::api::selector::ResourceSelector;
 use crate::api::variables::{self, Variables};
 use crate::desired::config::deserialize;
-use crate::desired::services::with_derived;
+use crate::desired::lists::{Differences, are_same};
 use crate::desired::{
-    Charts, ClusterRender, Desired, OverridePolicy, Policy, Progress, Release, ReleaseObject, Render, RenderRequest,
-    RenderedRelease, Scopes, Template, scope_defined_by,
+    Charts, ClusterRender, Configured, Desired, Expansion, OverridePolicy, Policy, Progress, Release, Render,
+    RenderRequest, RenderedRelease, Rendering,
 };
 use crate::problem::{Code, Findings, Problem, Validate};
 
@@ -25,46 +26,91 @@ const HINT: &str = "what it has deployed stays as it is, and nothing that it mig
 
 /// `written` with each release's objects and each derived Service among its templates. Online, a cluster's version must be known first.
 pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, online: bool) -> Arc<Desired> {
-    if written.releases.is_empty() {
-        return with_derived(written.clone());
+    if !Expansion::is_needed(written) {
+        return written.clone();
     }
-    let expander = Expander {
-        written,
-        observed,
-        charts,
-        online,
-        policies: Index::new(&written.policies, |spec| &spec.resource_selectors),
-        overrides: Index::new(&written.overrides, |spec| &spec.resource_selectors),
-    };
-    let rendered: Vec<_> = written.releases.iter().map(|release| expander.release(release)).collect();
-    let mut scopes = observed.scopes();
-    let objects = rendered.iter().flat_map(|(rendition, base)| renders(rendition).chain(base)).flat_map(|r| &r.objects);
-    let objects = objects.map(|manifest| &manifest.object).chain(written.templates.iter().map(|t| &t.object));
-    scopes.extend(objects.filter_map(scope_defined_by));
-    let mut desired = Desired::clone(written);
-    let mut parts = Vec::new();
-    for (rendition, base) in rendered {
-        let rendition = Arc::new(rendition);
-        parts.extend(base.iter().flat_map(|base| parts_of(&rendition, base, &scopes)));
-        desired.rendered_releases.push(rendition);
-    }
-    let mut owners: HashMap<Identity, usize> = HashMap::new();
-    for part in &parts {
-        *owners.entry(part.identity.clone()).or_default() += 1;
-    }
-    for mut template in parts {
-        let is_shared = owners[&template.identity] > 1 || !written.templates_of(&template.identity).is_empty();
-        if let Some(part) = &mut template.part {
-            part.is_shared = is_shared;
-        }
-        desired.templates.push(Arc::new(template));
-    }
-    desired.templates.sort_by(|a, b| (&a.identity, &a.variant).cmp(&(&b.identity, &b.variant)));
-    with_derived(Arc::new(desired))
+    let mut expansion = Expansion::default();
+    expand_again(&mut expansion, written, observed, charts, online, Refresh::All);
+    expansion.desired
 }
 
-fn renders(rendition: &RenderedRelease) -> impl Iterator<Item = &Arc<Render>> {
-    rendition.clusters.values().filter_map(ClusterRender::done)
+/// The releases to ask `Charts` about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refresh {
+    /// For when a member's APIs or a chart's render may have changed.
+    All,
+    /// Those that the change of `written` bears on.
+    Changed,
+}
+
+/// Brings `expansion` up to date, so that it has what [`expand`] would return.
+pub fn expand_again(
+    expansion: &mut Expansion,
+    written: &Arc<Desired>,
+    observed: &Observed,
+    charts: &dyn Charts,
+    online: bool,
+    refresh: Refresh,
+) {
+    let stale = match refresh {
+        Refresh::All => written.releases.clone(),
+        Refresh::Changed => changed_releases(expansion, written),
+    };
+    let mut renderings = Vec::new();
+    if !stale.is_empty() {
+        let policies = for_releases(&written.policies, |spec| &spec.resource_selectors);
+        let overrides = for_releases(&written.overrides, |spec| &spec.resource_selectors);
+        let expander = Expander {
+            written,
+            observed,
+            charts,
+            online,
+            policies: Index::new(&policies, |spec| &spec.resource_selectors),
+            overrides: Index::new(&overrides, |spec| &spec.resource_selectors),
+        };
+        for release in &stale {
+            let (rendered, base) = expander.release(release);
+            renderings.push(Rendering { rendered: Arc::new(rendered), base });
+        }
+    }
+    expansion.update(written, renderings, || observed.scopes());
+}
+
+/// The releases that are new, or that a changed cluster, policy or override can render differently.
+fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release>> {
+    let last = &expansion.written;
+    if written.releases.is_empty() || !are_same(&last.clusters, &written.clusters) {
+        return written.releases.clone();
+    }
+    let policies = Differences::between(&last.policies, &written.policies);
+    let overrides = Differences::between(&last.overrides, &written.overrides);
+    let mut affected = HashSet::new();
+    for Rendering { rendered, base } in expansion.renderings() {
+        let name = &*rendered.release.template.identity.name;
+        // Labels are left aside, since an override can change them.
+        let selects = |selectors: &[ResourceSelector]| {
+            selectors
+                .iter()
+                .any(|selector| selector.kind == "HelmRelease" && ["", name].contains(&selector.name.as_str()))
+        };
+        let names_an_object = |policy: &Policy| base.as_ref().is_some_and(|base| names_any(policy, base));
+        if policies.all().any(|policy| selects(&policy.spec.resource_selectors) || names_an_object(policy))
+            || overrides.all().any(|policy| selects(&policy.spec.resource_selectors))
+        {
+            affected.insert(Arc::as_ptr(&rendered.release));
+        }
+    }
+    let mut releases = Differences::between(&last.releases, &written.releases);
+    if !affected.is_empty() {
+        releases.renew(&written.releases, |release| affected.contains(&std::ptr::from_ref(release)));
+    }
+    releases.came
+}
+
+/// The policies that name the kind HelmRelease.
+fn for_releases<T>(all: &[Arc<Configured<T>>], selectors: fn(&T) -> &[ResourceSelector]) -> Vec<Arc<Configured<T>>> {
+    let names_the_kind = |spec: &T| selectors(spec).iter().any(|selector| selector.kind == "HelmRelease");
+    all.iter().filter(|policy| names_the_kind(&policy.spec)).cloned().collect()
 }
 
 struct Expander<'a> {
@@ -180,7 +226,7 @@ impl<'a> Expander<'a> {
 fn names_any(policy: &Policy, render: &Render) -> bool {
     policy.spec.resource_selectors.iter().filter(|selector| !selector.name.is_empty()).any(|selector| {
         let mut objects = render.objects.iter().map(|manifest| &manifest.object);
-        objects.any(|object| object["kind"] == selector.kind && object["metadata"]["name"] == selector.name)
+        objects.any(|object| object.name() == selector.name && object.kind() == selector.kind)
     })
 }
 
@@ -215,40 +261,4 @@ pub(super) fn spec_for(
         Some((path, problem)) => Err(fail(format!("for {}, {path}: {}", cluster.name, problem.cause), &problem.hint)),
         None => spec.ok_or_else(|| fail("not valid".into(), "")),
     }
-}
-
-/// A template for each object that the release has on any cluster.
-fn parts_of(rendition: &Arc<RenderedRelease>, base: &Arc<Render>, scopes: &Scopes) -> Vec<Template> {
-    let release = &rendition.release;
-    let mut scoped: HashMap<*const Render, BTreeMap<Identity, Arc<Template>>> = HashMap::new();
-    for render in renders(rendition).chain([base]) {
-        scoped.entry(Arc::as_ptr(render)).or_insert_with(|| {
-            let each = render.objects.iter().map(|manifest| {
-                let kind = GroupKind::of(&manifest.object);
-                let is_namespaced = crate::api::kinds::is_namespaced(&kind).or(scopes.get(&kind).copied());
-                Template::rendered(manifest, is_namespaced.unwrap_or(true), &render.namespace, &release.template)
-            });
-            each.map(|template| (template.identity.clone(), Arc::new(template))).collect()
-        });
-    }
-    let of = |render: &Arc<Render>| &scoped[&Arc::as_ptr(render)];
-    let is_all_known =
-        !rendition.clusters.is_empty() && rendition.clusters.values().all(|render| render.done().is_some());
-    let identities: BTreeSet<_> = scoped.values().flat_map(BTreeMap::keys).collect();
-    let part = |identity: &Identity| {
-        let done = rendition.clusters.iter().filter_map(|(name, render)| Some((name, render.done()?)));
-        let cluster_templates: BTreeMap<_, _> =
-            done.map(|(name, render)| (name.clone(), of(render).get(identity).cloned())).collect();
-        let (in_base, in_any) = (of(base).get(identity), cluster_templates.values().flatten().next());
-        let form = Template::clone(in_base.filter(|_| in_any.is_some() || !is_all_known).or(in_any)?);
-        let part = ReleaseObject {
-            release: release.clone(),
-            rendered: rendition.clone(),
-            is_in_base: in_base.is_some(),
-            is_shared: false,
-            cluster_templates,
-        };
-        Some(Template { part: Some(part), ..form })
-    };
-    identities.into_iter().filter_map(part).collect()
 }

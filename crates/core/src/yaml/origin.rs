@@ -27,6 +27,15 @@ impl fmt::Debug for Origin {
     }
 }
 
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        self.at == other.at
+            && self.first_line == other.first_line
+            && self.prefix == other.prefix
+            && self.text == other.text
+    }
+}
+
 impl Origin {
     pub(super) fn new(at: Location, text: &str, first_line: usize) -> Self {
         Self { at, text: text.into(), first_line, ..Self::default() }

@@ -1,17 +1,18 @@
 //! Finds and reads files in a tree.
 //!
 //! Takes paths as a repository's author wrote them. Links are resolved here, within the tree, so that no path can lead
-//! outside the tree or into `.git`. An error is a cause, to be put in a problem.
+//! outside the tree or into `.git`. An error is a cause, to be put in a problem. What a step looks up is recorded.
 
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use flotilla_core::budget::Budget;
 use flotilla_core::digest::Digest;
-use flotilla_core::paths::join;
+use flotilla_core::paths::{join, split};
 use flotilla_core::yaml;
 
-use crate::source::{CommitId, Entry, EntryKind, Tree};
+use super::stale::{Reads, Step};
+use crate::source::{Changes, CommitId, Entry, EntryKind, Tree};
 
 pub(super) const FOLDER_DEPTH_LIMIT: usize = 64;
 const LINK_LIMIT: usize = 40;
@@ -39,28 +40,100 @@ pub(super) struct Resolved {
     pub kind: EntryKind,
 }
 
+/// What readings have learnt of a tree.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    /// By folder, each sorted by name.
+    listings: HashMap<String, Arc<Vec<Entry>>>,
+    reads: Reads,
+}
+
+impl Knowledge {
+    /// Brings the listings up to date, and returns the steps that have read something that has changed.
+    pub fn apply(&mut self, changes: Changes) -> Vec<Step> {
+        let mut readers = Vec::new();
+        for (path, kind) in changes {
+            readers.extend(self.reads.take_readers(&path));
+            self.forget_listings(&path);
+            let (folder, name) = split(&path);
+            let Some(entries) = self.listings.get_mut(folder).map(Arc::make_mut) else { continue };
+            match (position(entries, name), kind) {
+                (Ok(index), Some(kind)) => entries[index].kind = kind,
+                (Ok(index), None) => drop(entries.remove(index)),
+                (Err(index), Some(kind)) => entries.insert(index, Entry { name: name.into(), kind }),
+                (Err(_), None) => {}
+            }
+        }
+        readers
+    }
+
+    fn forget_listings(&mut self, folder: &str) {
+        let mut pending = vec![folder.to_owned()];
+        while let Some(folder) = pending.pop() {
+            let Some(entries) = self.listings.remove(&folder) else { continue };
+            let inner = entries.iter().filter(|entry| entry.kind == EntryKind::Folder);
+            pending.extend(inner.map(|entry| join(&folder, &entry.name)));
+        }
+    }
+}
+
+/// Where `name` is in a listing, or where it would be.
+pub(super) fn position(entries: &[Entry], name: &str) -> Result<usize, usize> {
+    entries.binary_search_by(|entry| entry.name.as_str().cmp(name))
+}
+
 pub struct Files<'a> {
     tree: &'a dyn Tree,
-    /// By folder, each sorted by name.
-    listings: HashMap<String, Rc<[Entry]>>,
-    /// While this is set, the target of every path that is resolved is added to it.
-    pub(super) referenced: Option<HashSet<String>>,
+    pub(super) knowledge: Knowledge,
+    /// The step that reads are recorded for.
+    step: Option<Step>,
     pub(super) budget: Budget,
+    /// How many entries the walk has visited.
+    pub(super) visited: usize,
 }
 
 impl<'a> Files<'a> {
     pub fn new(tree: &'a dyn Tree) -> Self {
-        Self { tree, listings: HashMap::new(), referenced: None, budget: Budget::default() }
+        Self { tree, knowledge: Knowledge::default(), step: None, budget: Budget::default(), visited: 0 }
+    }
+
+    /// Records reads for `step` until [`Self::end`] is given the result. Inside another step, they stay that one's.
+    #[must_use]
+    pub(super) fn begin(&mut self, step: Step) -> Option<Step> {
+        let outer = self.step.clone();
+        self.step.get_or_insert(step);
+        outer
+    }
+
+    pub(super) fn end(&mut self, outer: Option<Step>) {
+        self.step = outer;
     }
 
     /// The entries of a folder, sorted by name. `folder` must have no links in it.
-    pub(super) fn list(&mut self, folder: &str) -> Result<Rc<[Entry]>, String> {
-        if !self.listings.contains_key(folder) {
+    pub(super) fn list(&mut self, folder: &str) -> Result<Arc<Vec<Entry>>, String> {
+        if let Some(step) = &self.step {
+            self.knowledge.reads.add_listing(folder, step);
+        }
+        self.listing(folder).cloned()
+    }
+
+    /// What a folder has under one name. `folder` must have no links in it.
+    pub(super) fn look_up(&mut self, folder: &str, name: &str) -> Result<Option<EntryKind>, String> {
+        if let Some(step) = &self.step {
+            self.knowledge.reads.add_lookup(&join(folder, name), step);
+        }
+        let entries = self.listing(folder)?;
+        Ok(position(entries, name).ok().map(|index| entries[index].kind.clone()))
+    }
+
+    fn listing(&mut self, folder: &str) -> Result<&Arc<Vec<Entry>>, String> {
+        let listings = &mut self.knowledge.listings;
+        if !listings.contains_key(folder) {
             let mut entries = self.tree.list(folder).map_err(|error| format!("{error:#}"))?;
             entries.sort_by(|a, b| a.name.cmp(&b.name));
-            self.listings.insert(folder.into(), entries.into());
+            listings.insert(folder.into(), Arc::new(entries));
         }
-        Ok(self.listings[folder].clone())
+        Ok(&listings[folder])
     }
 
     /// Follows `path` from the folder `from` to something that is not a link.
@@ -89,25 +162,21 @@ impl<'a> Files<'a> {
                 here.target.truncate(parent_length);
             }
         }
-        if let Some(referenced) = &mut self.referenced {
-            referenced.insert(here.target.clone());
-        }
         Ok(here)
     }
 
     fn resolve_entry(&mut self, folder: &str, name: &str, links: &mut usize) -> Result<Resolved, String> {
-        let entries = self.list(folder)?;
-        let Ok(position) = entries.binary_search_by(|entry| entry.name.as_str().cmp(name)) else {
+        let Some(kind) = self.look_up(folder, name)? else {
             let reason = if self.tree.is_ignored(folder, name) { "is ignored by Git" } else { "does not exist" };
             return Err(format!("`{}` {reason}", join(folder, name)));
         };
-        match &entries[position].kind {
+        match kind {
             EntryKind::Link(_) if *links >= LINK_LIMIT => Err("its links form a loop".into()),
             EntryKind::Link(destination) => {
                 *links += 1;
-                self.resolve_counting_links(folder, destination, links)
+                self.resolve_counting_links(folder, &destination, links)
             }
-            kind => Ok(Resolved { target: join(folder, name), kind: kind.clone() }),
+            kind => Ok(Resolved { target: join(folder, name), kind }),
         }
     }
 

@@ -1,40 +1,61 @@
 //! Reads a tree of files into [`Contents`]: plain manifests, kustomizations and the inputs of HelmReleases.
 //!
-//! Reading never fails: what cannot be read becomes a problem in the contents. A file that has not changed since the
-//! last reading comes back as the same `Arc`, so later steps can skip it too.
+//! Reading never fails: what cannot be read becomes a problem in the contents. If the tree can say how it differs from
+//! the last one, only the steps that read those paths run. The result is what a first reading would give, except that a
+//! file that has not changed comes back as the same `Arc`, so that assembling can skip it too.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use flotilla_core::budget::Cost;
 use flotilla_core::desired::{Contents, ParsedFile};
 use flotilla_core::digest::Digest;
+use flotilla_core::paths::split;
 use flotilla_core::problem::{Code, Location, Problem};
 
-use super::files::{File, Files};
+use super::files::{File, Files, Knowledge};
 use super::helm::ReleaseInputs;
-use super::kustomize;
+use super::kustomize::Kustomizations;
 use super::settings::LoadSettings;
 use super::sops::AgeKeys;
-use super::walk::{self, Found};
-use crate::source::{CommitId, Tree};
+use super::stale::{PathKey, Stale, Step, take_within};
+use super::walk::{self, Bundle, ENTRY_LIMIT};
+use crate::source::{Tree, TreeVersion};
 
-/// Remembers the last revision's files, so that only changed ones are parsed or built again.
+/// Keeps the result of each step of the last reading.
 #[derive(Default)]
 pub struct Loader {
     settings: LoadSettings,
-    /// Manifest files and built kustomizations, by path.
-    parsed: HashMap<String, Arc<ParsedFile>>,
+    manifests: BTreeMap<PathKey, ManifestFile>,
+    kustomizations: Kustomizations,
+    /// By folder.
+    charts: BTreeMap<PathKey, Bundle>,
     release_inputs: ReleaseInputs,
-    /// `None` if reading the same tree again could give a better result, as when a decryption failed.
+    /// `None` if the next reading must run every step, as when something could not be read.
     last_reading: Option<Reading>,
-    /// The files that a kustomization, a release or a link refers to. An edit to one of them affects other files.
-    referenced: HashSet<String>,
+}
+
+struct ManifestFile {
+    /// The path with links resolved.
+    target: String,
+    parsed: Arc<ParsedFile>,
 }
 
 struct Reading {
-    contents: Contents,
-    cost: Cost,
+    version: TreeVersion,
+    root: String,
+    knowledge: Knowledge,
+    /// The steps whose decryption failed, and may succeed with other keys.
+    retries: Vec<Step>,
+    /// This and `visited` add up all readings since the last whole one, so they are never below the tree's own.
+    spent: Cost,
+    visited: usize,
+}
+
+/// Whether a reading stayed within the limits on the size of a revision.
+enum Limits {
+    Kept,
+    Passed,
 }
 
 impl Loader {
@@ -43,83 +64,79 @@ impl Loader {
     }
 
     pub fn read(&mut self, tree: &dyn Tree, root: &str) -> Contents {
+        match self.read_changes(tree, root) {
+            Some(contents) => contents,
+            None => self.run_steps(tree, Files::new(tree), root, &Stale::everything()).0,
+        }
+    }
+
+    /// `None` if the tree must be read whole.
+    fn read_changes(&mut self, tree: &dyn Tree, root: &str) -> Option<Contents> {
+        let last = self.last_reading.take().filter(|last| last.root == root)?;
+        let changes = tree.changes_since(&last.version)?;
         let mut files = Files::new(tree);
+        files.knowledge = last.knowledge;
+        files.budget.spent = last.spent;
+        files.visited = last.visited;
+        let mut steps = last.retries;
+        steps.extend(changes.keys().map(|path| walk::step_for(path)));
+        steps.extend(files.knowledge.apply(changes));
+        match self.run_steps(tree, files, root, &Stale::of(steps, root)) {
+            (contents, Limits::Kept) => Some(contents),
+            // Only a whole reading can tell whether this tree alone passes the limit, and at which file.
+            (_, Limits::Passed) => None,
+        }
+    }
+
+    fn run_steps(&mut self, tree: &dyn Tree, mut files: Files, root: &str, stale: &Stale) -> (Contents, Limits) {
         let mut problems = Vec::new();
-        let mut cached = std::mem::take(&mut self.parsed);
+        let found = walk::find(&mut files, root, stale, &mut problems);
+        self.kustomizations.update(&mut files, stale, found.kustomizations, &self.settings, &mut problems);
+        self.update_manifests(&mut files, stale, found.manifests, &mut problems);
 
-        let found = walk::find(&mut files, root, &mut problems);
-        // The walk resolves every file, so references are recorded only from here on.
-        files.referenced = Some(referenced_by_walk(&found));
+        let parsed = self.kustomizations.outputs().chain(self.manifests.values().map(|file| &file.parsed));
+        let with_releases: Vec<_> = parsed.filter(|file| !file.releases.is_empty()).cloned().collect();
+        self.release_inputs.update(&mut files, root, &with_releases, stale, &self.settings.age_keys, &mut problems);
+        let has_passed_limit = files.budget.is_exhausted() || files.visited >= ENTRY_LIMIT;
+        problems.extend(files.budget.refusal.take());
+        self.update_charts(stale, found.charts, &mut problems);
 
-        let mut parsed =
-            kustomize::build_all(&mut files, &found.kustomizations, &self.settings, &mut cached, &mut problems);
-        parsed.extend(self.read_manifests(&mut files, &found.manifests, &mut cached, &mut problems));
-        self.parsed = parsed.iter().map(|file| (file.path.clone(), file.clone())).collect();
-
-        let releases = parsed.iter().flat_map(|file| &file.releases);
-        let keys = &self.settings.age_keys;
-        self.release_inputs =
-            ReleaseInputs::read(&mut files, root, releases, keys, &self.release_inputs, &mut problems);
-        if let Some(refusal) = files.budget.refusal.take() {
-            problems.push(refusal);
+        let contents = self.contents(root, problems);
+        if !contents.problems.iter().any(Problem::is_error) {
+            self.last_reading = tree.version().map(|version| Reading {
+                version,
+                root: root.into(),
+                knowledge: files.knowledge,
+                retries: retries(&contents),
+                spent: files.budget.spent,
+                visited: files.visited,
+            });
         }
-        self.drop_values_files(&found, &mut parsed);
-        self.report_unused_charts(&found, &mut problems);
-
-        let releases = self.release_inputs.releases.clone();
-        let contents = Contents { root: root.into(), files: parsed.into(), releases, problems, joined: Vec::new() };
-        self.referenced = files.referenced.unwrap_or_default();
-        self.last_reading = if contents.may_improve() {
-            None
-        } else {
-            Some(Reading { contents: contents.clone(), cost: files.budget.spent })
-        };
-        contents
+        (contents, if has_passed_limit { Limits::Passed } else { Limits::Kept })
     }
 
-    /// A shortcut for [`Self::read`], when the tree differs from the last one only in the content of the `edited`
-    /// files.
-    ///
-    /// Returns `None` if an edit could affect another file. The caller must then call [`Self::read`].
-    pub fn read_edited(&mut self, tree: &dyn Tree, edited: &[(String, CommitId)]) -> Option<Contents> {
-        let Reading { mut contents, mut cost } = self.last_reading.take()?;
-        let files = Files::new(tree);
-        for (path, blob) in edited {
-            if self.referenced.contains(path) {
-                return None;
-            }
-            let old = self.parsed.get(path)?;
-            let file = File { path: path.clone(), target: path.clone(), blob: Some(*blob) };
-            let new = self.read_manifest(&files, &file, None).ok()?;
-            cost = cost + new.cost - old.cost;
-            let has_releases = !old.releases.is_empty() || !new.releases.is_empty();
-            if new.is_locked || has_releases || cost.is_too_high() {
-                return None;
-            }
-            let slot = Arc::make_mut(&mut contents.files).iter_mut().find(|file| Arc::ptr_eq(file, old))?;
-            *slot = new.clone();
-            self.parsed.insert(path.clone(), new);
+    fn contents(&self, root: &str, problems: Vec<Problem>) -> Contents {
+        let manifests = self.manifests.values().filter(|file| !self.is_values_file(file)).map(|file| &file.parsed);
+        Contents {
+            root: root.into(),
+            files: Arc::new(self.kustomizations.outputs().chain(manifests).cloned().collect()),
+            releases: Arc::new(self.release_inputs.releases().cloned().collect()),
+            problems,
+            joined: Vec::new(),
         }
-        self.last_reading = Some(Reading { contents: contents.clone(), cost });
-        Some(contents)
     }
 
-    fn read_manifests(
-        &self,
-        files: &mut Files,
-        manifests: &[File],
-        cached: &mut HashMap<String, Arc<ParsedFile>>,
-        problems: &mut Vec<Problem>,
-    ) -> Vec<Arc<ParsedFile>> {
-        let mut all_parsed = Vec::new();
-        for file in manifests {
+    fn update_manifests(&mut self, files: &mut Files, stale: &Stale, found: Vec<File>, problems: &mut Vec<Problem>) {
+        let earlier = take_within(&mut self.manifests, &stale.paths);
+        let mut earlier: HashMap<_, _> = earlier.into_iter().map(|old| (old.parsed.path.clone(), old.parsed)).collect();
+        for file in found {
             if files.budget.is_exhausted() {
                 break;
             }
-            match self.read_manifest(files, file, cached.remove(&file.path)) {
+            match self.read_manifest(files, &file, earlier.remove(&file.path)) {
                 Ok(parsed) => {
                     files.budget.charge(&file.path, parsed.cost);
-                    all_parsed.push(parsed);
+                    self.manifests.insert(PathKey::of(&file.path), ManifestFile { target: file.target, parsed });
                 }
                 Err(cause) => {
                     let cause = format!("cannot read the file: {cause}");
@@ -128,7 +145,6 @@ impl Loader {
                 }
             }
         }
-        all_parsed
     }
 
     fn read_manifest(
@@ -158,21 +174,16 @@ impl Loader {
 
     /// The walk takes a values file for a manifest, so its problems are dropped with it. A file that also has valid
     /// objects stays, or naming the wrong file in `valuesFiles` would delete them.
-    fn drop_values_files(&self, found: &Found, parsed: &mut Vec<Arc<ParsedFile>>) {
-        let values_paths: HashSet<&String> = found
-            .manifests
-            .iter()
-            .filter(|file| self.release_inputs.values_files.contains(&file.target))
-            .map(|file| &file.path)
-            .collect();
-        parsed.retain(|file| {
-            let has_objects = !file.templates.is_empty() || !file.releases.is_empty() || !file.configs.is_empty();
-            has_objects || !values_paths.contains(&file.path)
-        });
+    fn is_values_file(&self, ManifestFile { target, parsed }: &ManifestFile) -> bool {
+        let has_objects = !parsed.templates.is_empty() || !parsed.releases.is_empty() || !parsed.configs.is_empty();
+        !has_objects && self.release_inputs.values_files.contains(target)
     }
 
-    fn report_unused_charts(&self, found: &Found, problems: &mut Vec<Problem>) {
-        for chart in &found.charts {
+    /// Reports each chart that no release uses.
+    fn update_charts(&mut self, stale: &Stale, found: Vec<Bundle>, problems: &mut Vec<Problem>) {
+        take_within(&mut self.charts, &stale.paths);
+        self.charts.extend(found.into_iter().map(|chart| (PathKey::of(split(&chart.file).0), chart)));
+        for chart in self.charts.values() {
             if !self.release_inputs.chart_folders.contains(&chart.folder) {
                 let hint = "name its folder in a HelmRelease's `chart.path`";
                 problems.push(Problem::notice(
@@ -186,11 +197,13 @@ impl Loader {
     }
 }
 
-/// The manifests that links lead to, and the kustomization files.
-fn referenced_by_walk(found: &Found) -> HashSet<String> {
-    let link_targets = found.manifests.iter().filter(|file| file.path != file.target).map(|file| &file.target);
-    let kustomizations = found.kustomizations.iter().map(|kustomization| &kustomization.file);
-    link_targets.chain(kustomizations).cloned().collect()
+fn retries(contents: &Contents) -> Vec<Step> {
+    let locked_files = contents.files.iter().filter(|file| file.is_locked);
+    let manifests = contents.releases.iter().map(|release| &release.manifest);
+    let locked_releases = manifests.filter(|manifest| manifest.vault.has_failed());
+    let mut steps: Vec<_> = locked_files.map(|file| walk::step_for(&file.path)).collect();
+    steps.extend(locked_releases.map(|manifest| Step::Releases(manifest.origin.at.file.clone())));
+    steps
 }
 
 /// A lone file, which need not be in any repository.

@@ -2,23 +2,25 @@
 //!
 //! Takes the folder that `--path` names, and returns the manifests, kustomizations and charts below it. Hidden entries
 //! and those in a `.flotillaignore` are skipped. A folder that cannot be read is an error, and never counts as empty.
+//! A walk can be confined to some paths, and then finds there what a whole walk would.
 
-use flotilla_core::paths::{is_within, join};
+use flotilla_core::desired::KUSTOMIZATION_NAMES;
+use flotilla_core::paths::{is_within, join, split};
 use flotilla_core::problem::{Code, Location, Problem};
 use flotilla_core::yaml;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::files::{FOLDER_DEPTH_LIMIT, File, Files, Resolved};
+use super::files::{FOLDER_DEPTH_LIMIT, File, Files, Resolved, position};
+use super::stale::{Stale, Step};
 use crate::source::{Entry, EntryKind};
 
 const IGNORE_FILE: &str = ".flotillaignore";
+const CHART_FILE: &str = "Chart.yaml";
 /// Stops links to folders from multiplying a small tree without end.
-const ENTRY_LIMIT: usize = 500_000;
+pub(super) const ENTRY_LIMIT: usize = 500_000;
 
 const IGNORE_HINT: &str = "fix it, or list it in .flotillaignore";
-
-pub const KUSTOMIZATION_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// Each list is in order of path.
 #[derive(Default)]
@@ -36,25 +38,50 @@ pub(crate) struct Bundle {
     pub folder: String,
 }
 
-pub(super) fn find(files: &mut Files, root: &str, problems: &mut Vec<Problem>) -> Found {
+/// The step that a change to `path` calls for. Some files decide how their whole folder is read.
+pub(super) fn step_for(path: &str) -> Step {
+    let (folder, name) = split(path);
+    let is_for_folder = name == IGNORE_FILE || name == CHART_FILE || KUSTOMIZATION_NAMES.contains(&name);
+    Step::Walk(if is_for_folder { folder.into() } else { path.into() })
+}
+
+/// How much of a folder to visit.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent<'a> {
+    Whole,
+    /// Paths below the folder, in the order of the walk.
+    Only(&'a [String]),
+}
+
+/// Finds what is at or below `stale.paths`.
+pub(super) fn find(files: &mut Files, root: &str, stale: &Stale, problems: &mut Vec<Problem>) -> Found {
     let mut walk = Walk {
         files,
         ignore_files: Vec::new(),
         ancestors: Vec::new(),
-        entry_count: 0,
         is_in_kustomization: false,
         found: Found::default(),
         problems,
     };
     let hint = "correct --path; a missing folder is not an empty one";
+    let outer = walk.files.begin(Step::Walk(root.into()));
     match walk.files.resolve("", root) {
         Ok(Resolved { target, kind: EntryKind::Folder }) => {
             walk.read_ignore_files_above(root);
-            walk.visit_folder(root, &target);
+            // Through a link, the path of a change does not tell where the walk would meet it.
+            if target == root {
+                walk.files.end(outer.clone());
+            }
+            walk.visit_folder(
+                root,
+                &target,
+                if stale.is_everything() { Extent::Whole } else { Extent::Only(&stale.paths) },
+            );
         }
         Ok(_) => walk.fail(Code::FileUnreadable, root, "cannot read --path: it is not a folder", hint),
         Err(cause) => walk.fail(Code::FileUnreadable, root, format!("cannot read --path: {cause}"), hint),
     }
+    walk.files.end(outer);
     walk.found
 }
 
@@ -70,7 +97,6 @@ struct Walk<'a, 'tree> {
     ignore_files: Vec<IgnoreFile>,
     /// The targets of the folders that the walk is inside.
     ancestors: Vec<String>,
-    entry_count: usize,
     /// Inside a kustomization's folder, files are inputs of the build and not manifests of their own.
     is_in_kustomization: bool,
     found: Found,
@@ -97,11 +123,14 @@ impl Walk<'_, '_> {
     }
 
     fn read_ignore_file(&mut self, path: &str, target: &str) {
-        let exists = self.files.list(target).is_ok_and(|entries| entries.iter().any(|entry| entry.name == IGNORE_FILE));
-        if !exists {
+        if !matches!(self.files.look_up(target, IGNORE_FILE), Ok(Some(_))) {
             return;
         }
-        match self.files.find_and_read(target, IGNORE_FILE).and_then(|bytes| parse_ignore_file(&bytes)) {
+        // The file may be a link.
+        let outer = self.files.begin(Step::Walk(path.into()));
+        let bytes = self.files.find_and_read(target, IGNORE_FILE);
+        self.files.end(outer);
+        match bytes.and_then(|bytes| parse_ignore_file(&bytes)) {
             Ok(rules) => self.ignore_files.push(IgnoreFile { folder: path.into(), rules }),
             Err(cause) => self.fail(
                 Code::FileUnreadable,
@@ -127,7 +156,7 @@ impl Walk<'_, '_> {
         false
     }
 
-    fn visit_folder(&mut self, path: &str, target: &str) {
+    fn visit_folder(&mut self, path: &str, target: &str, extent: Extent) {
         if self.ancestors.iter().any(|ancestor| ancestor == target) {
             return self.fail(Code::FileUnreadable, path, "the link leads to a folder that contains it", IGNORE_HINT);
         }
@@ -151,15 +180,28 @@ impl Walk<'_, '_> {
         self.ancestors.push(target.into());
 
         // A chart's templates are not YAML, so the walk does not enter a chart.
-        if let Some(file) = self.file_named(&["Chart.yaml"], path, &entries) {
-            self.found.charts.push(Bundle { file, folder: target.into() });
+        if let Some(file) = self.file_named(&[CHART_FILE], path, &entries) {
+            if extent == Extent::Whole {
+                self.found.charts.push(Bundle { file, folder: target.into() });
+            }
         } else {
             if let Some(file) = self.file_named(&KUSTOMIZATION_NAMES, path, &entries) {
-                self.found.kustomizations.push(Bundle { file, folder: target.into() });
+                if extent == Extent::Whole {
+                    self.found.kustomizations.push(Bundle { file, folder: target.into() });
+                }
                 self.is_in_kustomization = true;
             }
-            for entry in entries.iter().filter(|entry| !entry.name.starts_with('.')) {
-                self.visit_entry(path, target, &entry.name);
+            for (entry, extent) in entries_to_visit(path, &entries, extent) {
+                if entry.name.starts_with('.') {
+                    continue;
+                }
+                if matches!(entry.kind, EntryKind::Link(_)) {
+                    let outer = self.files.begin(Step::Walk(join(path, &entry.name).into()));
+                    self.visit_entry(path, target, &entry.name, extent);
+                    self.files.end(outer);
+                } else {
+                    self.visit_entry(path, target, &entry.name, extent);
+                }
             }
         }
 
@@ -170,16 +212,13 @@ impl Walk<'_, '_> {
 
     /// The path of the folder's first entry that has one of `names` and is not ignored.
     fn file_named(&self, names: &[&str], folder: &str, entries: &[Entry]) -> Option<String> {
-        entries
-            .iter()
-            .filter(|entry| names.contains(&entry.name.as_str()))
-            .map(|entry| join(folder, &entry.name))
-            .find(|path| !self.is_ignored(path, false))
+        let present = names.iter().filter(|name| position(entries, name).is_ok());
+        present.map(|name| join(folder, name)).filter(|path| !self.is_ignored(path, false)).min()
     }
 
-    fn visit_entry(&mut self, folder_path: &str, folder_target: &str, name: &str) {
-        self.entry_count += 1;
-        if self.entry_count == ENTRY_LIMIT {
+    fn visit_entry(&mut self, folder_path: &str, folder_target: &str, name: &str, extent: Extent) {
+        self.files.visited += 1;
+        if self.files.visited == ENTRY_LIMIT {
             self.fail(
                 Code::LimitExceeded,
                 folder_path,
@@ -187,7 +226,7 @@ impl Walk<'_, '_> {
                 "narrow it with --path",
             );
         }
-        if self.entry_count >= ENTRY_LIMIT {
+        if self.files.visited >= ENTRY_LIMIT {
             return;
         }
         let path = join(folder_path, name);
@@ -198,8 +237,8 @@ impl Walk<'_, '_> {
         }
         let is_manifest = !self.is_in_kustomization && has_manifest_extension(name);
         match resolved {
-            Ok(Resolved { target, kind: EntryKind::Folder }) => self.visit_folder(&path, &target),
-            Ok(_) if !is_manifest => {}
+            Ok(Resolved { target, kind: EntryKind::Folder }) => self.visit_folder(&path, &target, extent),
+            Ok(_) if !is_manifest || extent != Extent::Whole => {}
             Ok(Resolved { target, kind: EntryKind::File(blob) }) => {
                 self.found.manifests.push(File { path, target, blob });
             }
@@ -211,6 +250,23 @@ impl Walk<'_, '_> {
             }
         }
     }
+}
+
+/// The entries of `folder` that are in `extent`, each with how much of it is.
+fn entries_to_visit<'a>(folder: &str, entries: &'a [Entry], extent: Extent<'a>) -> Vec<(&'a Entry, Extent<'a>)> {
+    fn first_step<'p>(folder: &str, path: &'p str) -> &'p str {
+        path[folder.len()..].trim_start_matches('/').split('/').next().unwrap_or_default()
+    }
+    let Extent::Only(paths) = extent else { return entries.iter().map(|entry| (entry, Extent::Whole)).collect() };
+    let mut visits = Vec::new();
+    for group in paths.chunk_by(|a, b| first_step(folder, a) == first_step(folder, b)) {
+        let name = first_step(folder, &group[0]);
+        if let Ok(index) = position(entries, name) {
+            let is_whole = group[0] == join(folder, name);
+            visits.push((&entries[index], if is_whole { Extent::Whole } else { Extent::Only(group) }));
+        }
+    }
+    visits
 }
 
 fn parse_ignore_file(bytes: &[u8]) -> Result<Gitignore, String> {

@@ -1,54 +1,79 @@
-//! Finding the files that a commit has edited, so that only those are loaded again.
+//! Finding the entries in which two commits differ, so that only those are loaded again.
 
-use git2::FileMode;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
-use super::git::GitRepo;
-use super::revision::{CommitId, ObjectId};
+use flotilla_core::paths::join;
+use git2::{FileMode, TreeEntry};
 
-/// Past this many files and folders, reading the whole tree is as quick.
-const EDIT_LIMIT: usize = 500;
+use super::git_tree::GitTree;
+use super::tree::Changes;
+
+/// Past this many files and folders, listing the whole tree is as quick.
+const CHANGE_LIMIT: usize = 2000;
 const PATH_LIMIT: usize = 4096;
 
 /// A folder that both commits have, with different content.
 struct ChangedFolder<'a> {
-    /// Empty for the root, and otherwise ends with `/`.
-    prefix: String,
+    path: String,
     old: git2::Tree<'a>,
     new: git2::Tree<'a>,
 }
 
-impl GitRepo {
-    /// The files whose content differs, with their new blobs. `None` if the commits differ in any other way.
-    pub fn edited_files(&self, old: CommitId, new: CommitId) -> Option<Vec<(String, ObjectId)>> {
-        let old = self.tree(old).ok()?.root;
-        let new = self.tree(new).ok()?.root;
-        let mut unvisited = vec![ChangedFolder { prefix: String::new(), old, new }];
-        let mut edited = Vec::new();
-        while let Some(folder) = unvisited.pop() {
-            let is_too_much = edited.len() + unvisited.len() >= EDIT_LIMIT || folder.prefix.len() >= PATH_LIMIT;
-            if is_too_much || folder.old.len() != folder.new.len() {
+/// `None` if the trees differ in too much, or cannot be compared.
+pub(super) fn changes(old: &GitTree, new: &GitTree) -> Option<Changes> {
+    let mut unvisited = vec![ChangedFolder { path: String::new(), old: old.root.clone(), new: new.root.clone() }];
+    let mut changes = BTreeMap::new();
+    let mut count = 0;
+    while let Some(folder) = unvisited.pop() {
+        let mut old_entries = folder.old.iter().peekable();
+        let mut new_entries = folder.new.iter().peekable();
+        loop {
+            let order = match (old_entries.peek(), new_entries.peek()) {
+                (Some(before), Some(after)) => before.cmp(after),
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
+                (None, None) => break,
+            };
+            let before = old_entries.next_if(|_| order.is_le());
+            let after = new_entries.next_if(|_| order.is_ge());
+            if before.as_ref().map(content) == after.as_ref().map(content) {
+                continue;
+            }
+            count += 1;
+            let name = after.as_ref().or(before.as_ref())?.name_bytes();
+            let path = join(&folder.path, str::from_utf8(name).ok().filter(|name| is_plain_name(name))?);
+            if count > CHANGE_LIMIT || path.len() > PATH_LIMIT {
                 return None;
             }
-            for (before, after) in folder.old.iter().zip(folder.new.iter()) {
-                if before.name_bytes() != after.name_bytes() || before.filemode() != after.filemode() {
-                    return None;
+            match (before, after) {
+                (Some(before), Some(after)) if is_folder(&before) && is_folder(&after) => {
+                    let old = old.repository.find_tree(before.id()).ok()?;
+                    let new = new.repository.find_tree(after.id()).ok()?;
+                    unvisited.push(ChangedFolder { path, old, new });
                 }
-                if before.id() == after.id() {
-                    continue;
+                (_, Some(after)) => {
+                    changes.insert(path, Some(new.kind_of(&after).ok()?));
                 }
-                let path = format!("{}{}", folder.prefix, str::from_utf8(after.name_bytes()).ok()?);
-                let has_mode = |mode: FileMode| after.filemode() == i32::from(mode);
-                if has_mode(FileMode::Tree) {
-                    let old = self.repository.find_tree(before.id()).ok()?;
-                    let new = self.repository.find_tree(after.id()).ok()?;
-                    unvisited.push(ChangedFolder { prefix: path + "/", old, new });
-                } else if has_mode(FileMode::Blob) || has_mode(FileMode::BlobExecutable) {
-                    edited.push((path, after.id()));
-                } else {
-                    return None;
+                // Git sorts a folder apart from a file of the same name, so what replaces this may be noted already.
+                (_, None) => {
+                    changes.entry(path).or_insert(None);
                 }
             }
         }
-        Some(edited)
     }
+    Some(changes)
+}
+
+fn content(entry: &TreeEntry) -> (git2::Oid, i32) {
+    (entry.id(), entry.filemode())
+}
+
+fn is_folder(entry: &TreeEntry) -> bool {
+    entry.filemode() == i32::from(FileMode::Tree)
+}
+
+/// Git writes no other names, but a tree can be made by hand.
+fn is_plain_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains('/')
 }

@@ -1,7 +1,7 @@
 //! A Git repository: a local one used in place, or the cached copy of a remote one. Both are read in the same way, and
 //! a fetch does nothing for a local one.
 //!
-//! `diff`, `history`, `kept`, `pack` and `publish` each add the methods for one job.
+//! `history`, `kept`, `pack` and `publish` each add the methods for one job.
 
 use std::path::{Path, PathBuf};
 

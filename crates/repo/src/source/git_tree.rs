@@ -16,7 +16,7 @@ pub struct GitTree<'a> {
 }
 
 impl GitTree<'_> {
-    fn kind_of(&self, entry: &git2::TreeEntry) -> Result<EntryKind> {
+    pub(super) fn kind_of(&self, entry: &git2::TreeEntry) -> Result<EntryKind> {
         let has_mode = |mode: FileMode| entry.filemode() == i32::from(mode);
         Ok(if has_mode(FileMode::Tree) {
             EntryKind::Folder

@@ -52,5 +52,5 @@ pub use signature::Signers;
 pub use signing::sign;
 pub(crate) use sweep::trim_chart_cache;
 pub use tags::Range;
-pub use tree::{Entry, EntryKind, Tree};
+pub use tree::{Changes, Entry, EntryKind, Tree, TreeVersion};
 pub use watch::Watch;

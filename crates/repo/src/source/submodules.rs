@@ -3,22 +3,25 @@
 //! A commit chooses these addresses. So the token goes only to the repository's own server, and another server must
 //! prove who it is or be on the allow-list.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_core::paths::self_and_folders;
 use url::Url;
 
 use super::address::Address;
 use super::credentials::GitCredentials;
+use super::diff;
 use super::git::GitRepo;
+use super::git_tree::GitTree;
 use super::gitmodules;
 use super::options::SourceOptions;
 use super::pins::{PINS_FOLDER, commits_named_in};
 use super::revision::{CommitId, ObjectId};
-use super::tree::{Entry, EntryKind, Tree};
+use super::tree::{Changes, Entry, EntryKind, Tree, TreeVersion};
 
 const GITMODULES_LIMIT: usize = 1 << 20;
 const NESTING_LIMIT: usize = 8;
@@ -36,6 +39,8 @@ struct Mount {
 pub struct TreeWithSubmodules<'a> {
     git: &'a GitRepo,
     commit: CommitId,
+    /// Kept because libgit2 parses a large folder again at each use.
+    top: OnceCell<GitTree<'a>>,
     options: &'a SourceOptions,
     /// The commit of each submodule that a listing has shown, by path. A folder is always listed before what is in it.
     links: RefCell<BTreeMap<String, CommitId>>,
@@ -44,7 +49,15 @@ pub struct TreeWithSubmodules<'a> {
 
 impl<'a> TreeWithSubmodules<'a> {
     pub fn new(git: &'a GitRepo, commit: CommitId, options: &'a SourceOptions) -> Self {
-        Self { git, commit, options, links: RefCell::default(), mounts: RefCell::default() }
+        Self { git, commit, top: OnceCell::new(), options, links: RefCell::default(), mounts: RefCell::default() }
+    }
+
+    fn top(&self) -> Result<&GitTree<'a>> {
+        if let Some(top) = self.top.get() {
+            return Ok(top);
+        }
+        let top = self.git.tree(self.commit)?;
+        Ok(self.top.get_or_init(|| top))
     }
 
     /// Calls `action` with the repository that holds `path`, its address, and the path within it.
@@ -54,7 +67,7 @@ impl<'a> TreeWithSubmodules<'a> {
         let enclosing: Vec<String> = self.links.borrow().keys().filter(holds).cloned().collect();
         ensure!(enclosing.len() <= NESTING_LIMIT, "submodules are nested deeper than {NESTING_LIMIT} levels");
         let Some(link) = enclosing.last() else {
-            return action(&self.git.tree(self.commit)?, &self.options.address, path);
+            return action(self.top()?, &self.options.address, path);
         };
         let mount = self.mount(link).with_context(|| format!("cannot load the submodule `{link}`"))?;
         action(&mount.git.tree(mount.commit)?, &mount.address, path[link.len()..].trim_start_matches('/'))
@@ -178,5 +191,28 @@ impl Tree for TreeWithSubmodules<'_> {
 
     fn read(&self, path: &str, blob: Option<ObjectId>, limit: usize) -> Result<Vec<u8>> {
         self.within(path, |tree, _, path| tree.read(path, blob, limit))
+    }
+
+    fn version(&self) -> Option<TreeVersion> {
+        Some(TreeVersion { commit: self.commit, submodules: self.links.borrow().clone() })
+    }
+
+    fn changes_since(&self, earlier: &TreeVersion) -> Option<Changes> {
+        let mut changes = diff::changes(&self.git.tree(earlier.commit).ok()?, self.top().ok()?)?;
+        // The caller will not list again the folders that showed these submodules.
+        let mut links = earlier.submodules.clone();
+        links.retain(|link, _| !self_and_folders(link).any(|path| changes.contains_key(path)));
+        for (path, kind) in &mut changes {
+            if let Some(EntryKind::Submodule(commit)) = kind {
+                links.insert(path.clone(), *commit);
+                *kind = Some(EntryKind::Folder);
+            }
+        }
+        // Only a whole reading checks every submodule's address, and counts them all.
+        if changes.contains_key(gitmodules::FILE_NAME) || links.len() >= MODULE_LIMIT {
+            return None;
+        }
+        self.links.borrow_mut().extend(links);
+        Some(changes)
     }
 }

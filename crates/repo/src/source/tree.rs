@@ -1,5 +1,7 @@
 //! A read-only tree of files. Links are reported and never followed here.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use super::revision::{CommitId, ObjectId};
@@ -22,6 +24,16 @@ pub struct Entry {
     pub kind: EntryKind,
 }
 
+/// What is now at each path that differs, or `None` if nothing is. A folder here is new, with all that is below it.
+pub type Changes = BTreeMap<String, Option<EntryKind>>;
+
+/// Names a tree's content, so that a later tree can say how it differs.
+pub struct TreeVersion {
+    pub(super) commit: CommitId,
+    /// The commit of each submodule that was seen, by path.
+    pub(super) submodules: BTreeMap<String, CommitId>,
+}
+
 /// Paths are relative to the root, joined by `/`, and free of links. The root is the empty path.
 pub trait Tree {
     fn list(&self, folder: &str) -> Result<Vec<Entry>>;
@@ -32,6 +44,16 @@ pub trait Tree {
     /// Whether `name` is on disk, and missing from the folder's list only because Git ignores it.
     fn is_ignored(&self, _folder: &str, _name: &str) -> bool {
         false
+    }
+
+    /// To be taken after reading. `None` if the content can change, as a folder's can.
+    fn version(&self) -> Option<TreeVersion> {
+        None
+    }
+
+    /// `None` if the tree must be read whole. Otherwise the earlier tree's listings hold, but for these changes.
+    fn changes_since(&self, _earlier: &TreeVersion) -> Option<Changes> {
+        None
     }
 }
 

@@ -10,7 +10,6 @@ mod rendering;
 mod rollouts;
 mod scheduling;
 mod simulation;
-mod slices;
 mod world;
 
 use serde_json::{Value, json};

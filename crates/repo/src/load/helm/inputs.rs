@@ -1,15 +1,18 @@
 //! Gives each HelmRelease what it needs from the repository: its values files and its chart's folder.
 //!
 //! Takes the releases as they are written, and returns them with all values merged into `spec.values`. A file or folder
-//! that has not changed since the previous revision is not parsed or decrypted again.
+//! that has not changed since the previous revision is not parsed or decrypted again, and the releases of a file are
+//! kept until that file, or something that they read, changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use flotilla_core::budget::Cost;
-use flotilla_core::desired::ChartFolder;
+use flotilla_core::counts::Counts;
 use flotilla_core::desired::config::drop_nulls;
+use flotilla_core::desired::lists::Differences;
 use flotilla_core::desired::manifest::Manifest;
+use flotilla_core::desired::{ChartFolder, ParsedFile, WrittenRelease, reading_order};
 use flotilla_core::digest::Digest;
 use flotilla_core::json::{items, map_at, remove_key, text};
 use flotilla_core::paths::join;
@@ -21,37 +24,79 @@ use super::chart_folder;
 use super::values::{ValuesFile, merge};
 use crate::load::files::Files;
 use crate::load::sops::AgeKeys;
+use crate::load::stale::{Stale, Step};
 
 /// The inputs of one revision's releases.
 #[derive(Default)]
 pub struct ReleaseInputs {
-    pub releases: Vec<(Manifest, Option<Arc<ChartFolder>>)>,
+    /// In the order of reading.
+    files: Vec<FileInputs>,
     /// The paths of the values files, with links resolved.
-    pub values_files: BTreeSet<String>,
+    pub values_files: Counts<String>,
     /// The folders that releases use as charts or subcharts, with links resolved.
-    pub chart_folders: BTreeSet<String>,
+    pub chart_folders: Counts<String>,
     values_by_version: HashMap<Digest, Arc<ValuesFile>>,
     charts_by_version: HashMap<Digest, Arc<ChartFolder>>,
 }
 
+/// The releases of one file, and what they use.
+#[derive(Default)]
+struct FileInputs {
+    file: Arc<ParsedFile>,
+    releases: Vec<Arc<WrittenRelease>>,
+    /// Holding these keeps them in `values_by_version`.
+    values: Vec<Arc<ValuesFile>>,
+    values_files: BTreeSet<String>,
+    chart_folders: BTreeSet<String>,
+}
+
 impl ReleaseInputs {
-    /// Paths in a release start at `root`.
-    pub(crate) fn read<'a>(
+    pub fn releases(&self) -> impl Iterator<Item = &Arc<WrittenRelease>> {
+        self.files.iter().flat_map(|inputs| &inputs.releases)
+    }
+
+    /// `parsed` has each file with releases. Paths in a release start at `root`.
+    pub(in crate::load) fn update(
+        &mut self,
         files: &mut Files,
         root: &str,
-        releases: impl Iterator<Item = &'a Manifest>,
+        parsed: &[Arc<ParsedFile>],
+        stale: &Stale,
         keys: &AgeKeys,
-        previous: &Self,
         problems: &mut Vec<Problem>,
-    ) -> Self {
-        let mut reader = Reader { files, root, keys, previous, problems, inputs: Self::default() };
-        for release in releases {
-            if reader.files.budget.is_exhausted() {
-                break;
-            }
-            reader.add_release(release);
+    ) {
+        let earlier: Vec<_> = self.files.iter().map(|inputs| inputs.file.clone()).collect();
+        let mut changes = Differences::between(&earlier, parsed);
+        changes.renew(parsed, |file| stale.is_everything() || stale.releases.contains(file.path.as_str()));
+        if changes.is_empty() {
+            return;
         }
-        reader.inputs
+        let gone: BTreeSet<_> = changes.gone.iter().map(Arc::as_ptr).collect();
+        for old in self.files.extract_if(.., |inputs| gone.contains(&Arc::as_ptr(&inputs.file))) {
+            for path in &old.values_files {
+                self.values_files.remove(path);
+            }
+            for folder in &old.chart_folders {
+                self.chart_folders.remove(folder);
+            }
+        }
+        changes.came.sort_by(|a, b| reading_order(&a.path, &b.path));
+        let mut reader = Reader {
+            files,
+            root,
+            keys,
+            problems,
+            all: self,
+            charged_charts: HashSet::new(),
+            inputs: FileInputs::default(),
+        };
+        for file in changes.came {
+            reader.add_file(file);
+        }
+        self.files.sort_by(|a, b| reading_order(&a.file.path, &b.file.path));
+        // A file that could not be decrypted is tried again, since the keys may have changed.
+        self.values_by_version.retain(|_, values| Arc::strong_count(values) > 1 && !values.vault.has_failed());
+        self.charts_by_version.retain(|_, folder| Arc::strong_count(folder) > 1);
     }
 }
 
@@ -59,12 +104,33 @@ struct Reader<'a, 'tree> {
     files: &'a mut Files<'tree>,
     root: &'a str,
     keys: &'a AgeKeys,
-    previous: &'a ReleaseInputs,
     problems: &'a mut Vec<Problem>,
-    inputs: ReleaseInputs,
+    all: &'a mut ReleaseInputs,
+    charged_charts: HashSet<Digest>,
+    /// Of the file that is being read.
+    inputs: FileInputs,
 }
 
 impl Reader<'_, '_> {
+    fn add_file(&mut self, file: Arc<ParsedFile>) {
+        let outer = self.files.begin(Step::Releases(file.path.as_str().into()));
+        for release in &file.releases {
+            if self.files.budget.is_exhausted() {
+                break;
+            }
+            self.add_release(release);
+        }
+        self.files.end(outer);
+        let inputs = FileInputs { file, ..std::mem::take(&mut self.inputs) };
+        for path in &inputs.values_files {
+            self.all.values_files.add(path.clone());
+        }
+        for folder in &inputs.chart_folders {
+            self.all.chart_folders.add(folder.clone());
+        }
+        self.all.files.push(inputs);
+    }
+
     fn add_release(&mut self, release: &Manifest) {
         let mut vault = Vault::clone(&release.vault);
         let values = self.merged_values(release, &mut vault);
@@ -73,7 +139,7 @@ impl Reader<'_, '_> {
         let digest = Digest::of(&(&object, folder.as_ref().map(|folder| folder.digest)));
         let manifest =
             Manifest { object: object.into(), digest, origin: release.origin.clone(), vault: Arc::new(vault) };
-        self.inputs.releases.push((manifest, folder));
+        self.inputs.releases.push(Arc::new(WrittenRelease { manifest, folder }));
     }
 
     fn fail(&mut self, release: &Manifest, field: &str, cause: &str, hint: &str) {
@@ -112,9 +178,7 @@ impl Reader<'_, '_> {
         let file = self.files.find("", path)?;
         self.inputs.values_files.insert(file.target.clone());
         let version = self.files.version(&file)?;
-        // A file that could not be decrypted is tried again, since the keys may have changed.
-        let from_previous = self.previous.values_by_version.get(&version).filter(|cached| !cached.vault.has_failed());
-        let values_file = match self.inputs.values_by_version.get(&version).or(from_previous) {
+        let values_file = match self.all.values_by_version.get(&version) {
             Some(cached) => {
                 // Each release gets its own copy of the values, so each use is charged.
                 self.files.budget.charge(&file.target, cached.cost);
@@ -122,7 +186,8 @@ impl Reader<'_, '_> {
             }
             None => Arc::new(ValuesFile::read(self.files, &file, self.keys)?),
         };
-        self.inputs.values_by_version.insert(version, values_file.clone());
+        self.all.values_by_version.insert(version, values_file.clone());
+        self.inputs.values.push(values_file.clone());
         Ok(values_file)
     }
 
@@ -142,17 +207,16 @@ impl Reader<'_, '_> {
     fn read_chart_folder(&mut self, path: &str) -> Result<Arc<ChartFolder>, String> {
         let listed = chart_folder::list(self.files, path, &mut self.inputs.chart_folders)?;
         let version = Digest::of(&self.files.versions(listed.iter())?);
-        // Releases share one copy of a chart, so only its first use is charged.
-        if let Some(folder) = self.inputs.charts_by_version.get(&version) {
-            return Ok(folder.clone());
-        }
-        let folder = match self.previous.charts_by_version.get(&version) {
+        let folder = match self.all.charts_by_version.get(&version) {
             Some(folder) => folder.clone(),
             None => Arc::new(chart_folder::read(self.files, &listed)?),
         };
-        let size = folder.files.iter().map(|(_, bytes)| bytes.len()).sum();
-        self.files.budget.charge(path, Cost { text: size, aliases: 0 });
-        self.inputs.charts_by_version.insert(version, folder.clone());
+        // Releases share one copy of a chart, so only its first use is charged.
+        if self.charged_charts.insert(version) {
+            let size = folder.files.iter().map(|(_, bytes)| bytes.len()).sum();
+            self.files.budget.charge(path, Cost { text: size, aliases: 0 });
+            self.all.charts_by_version.insert(version, folder.clone());
+        }
         Ok(folder)
     }
 }

@@ -1,13 +1,12 @@
 //! Runs `kustomize build`.
 //!
-//! Takes the kustomizations that the walk has found, and returns each build's output as one parsed file. A build runs
-//! again only when its inputs change. The program sees masks in place of encrypted values.
+//! Takes a kustomization's inputs, and returns the build's output as one parsed file. A build runs again only when its
+//! inputs change. The program sees masks in place of encrypted values.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use flotilla_core::budget::Cost;
-use flotilla_core::desired::ParsedFile;
+use flotilla_core::desired::{KUSTOMIZATION_NAMES, ParsedFile};
 use flotilla_core::digest::Digest;
 use flotilla_core::paths::join;
 use flotilla_core::problem::{Code, Location, Problem};
@@ -17,84 +16,21 @@ use flotilla_system::programs::{Tool, ToolError, on_path};
 
 use super::inputs::{COPY_FOLDER, FileRole, Inputs};
 use super::redact::without_secrets;
-use super::scan::scan;
 use crate::load::files::Files;
-use crate::load::settings::LoadSettings;
 use crate::load::sops::{AgeKeys, is_encrypted};
-use crate::load::walk::{Bundle, KUSTOMIZATION_NAMES};
+use crate::load::walk::Bundle;
 
 /// A kustomization that the scan has accepted.
-struct Build<'a> {
-    kustomization: &'a Bundle,
-    inputs: Inputs,
-}
-
-/// Builds each kustomization that is not a base of another. Earlier outputs are taken from `cached`, by path.
-pub(crate) fn build_all(
-    files: &mut Files,
-    kustomizations: &[Bundle],
-    settings: &LoadSettings,
-    cached: &mut HashMap<String, Arc<ParsedFile>>,
-    problems: &mut Vec<Problem>,
-) -> Vec<Arc<ParsedFile>> {
-    let mut builds = Vec::new();
-    let mut bases = BTreeSet::new();
-    for kustomization in kustomizations {
-        let scanned = scan(files, &kustomization.folder, settings.allow_remote_bases);
-        bases.extend(scanned.inputs.kustomizations.keys().filter(|folder| **folder != kustomization.folder).cloned());
-        if scanned.problems.is_empty() {
-            builds.push(Build { kustomization, inputs: scanned.inputs });
-        }
-        problems.extend(scanned.problems);
-    }
-
-    // In a circle, every kustomization is a base, so no build reaches any of them. After a failed scan, a base may be
-    // unreached only because the kustomization that uses it has failed.
-    let all_scans_passed = builds.len() == kustomizations.len();
-    let top_builds = builds.iter().filter(|build| !bases.contains(&build.kustomization.folder));
-    let reached: BTreeSet<_> = top_builds.flat_map(|build| build.inputs.kustomizations.keys()).collect();
-
-    let mut outputs = Vec::new();
-    for build in &builds {
-        if files.budget.is_exhausted() {
-            break;
-        }
-        let Bundle { file, folder } = build.kustomization;
-        let at = Location::file(file);
-        if all_scans_passed && !reached.contains(folder) {
-            problems.push(Problem::error(
-                Code::KustomizeFailed,
-                &at,
-                "kustomizations refer to each other in a circle",
-                "remove one reference",
-            ));
-            continue;
-        }
-        if bases.contains(folder) {
-            continue;
-        }
-        if build.inputs.kustomizations[folder]["kind"] == "Component" {
-            problems.push(Problem::notice(Code::Unused, &at, "skipped: no kustomization uses this component", ""));
-            continue;
-        }
-        match build.run_if_changed(files, &settings.age_keys, cached.remove(file)) {
-            Ok(parsed) => {
-                files.budget.charge(file, parsed.cost);
-                outputs.push(parsed);
-            }
-            Err(cause) => {
-                problems.push(Problem::error(Code::KustomizeFailed, &at, format!("cannot build it: {cause}"), ""))
-            }
-        }
-    }
-    outputs
+pub(super) struct Build<'a> {
+    pub kustomization: &'a Bundle,
+    pub inputs: Inputs,
 }
 
 /// In the methods, `contents` has the path and bytes of each input file.
 impl Build<'_> {
     /// A failure that the same inputs would repeat is a problem in the parsed file, and is cached with it. A failure
     /// that may be transient is an `Err`.
-    fn run_if_changed(
+    pub fn run_if_changed(
         &self,
         files: &Files,
         keys: &AgeKeys,

@@ -15,6 +15,8 @@ pub struct Inputs {
     pub kustomizations: BTreeMap<String, Value>,
     /// By path from the top of the tree.
     pub files: BTreeMap<String, InputFile>,
+    /// The references lead back to the kustomization that is built.
+    pub is_own_base: bool,
     pub has_remote: bool,
     pub has_ssh_remote: bool,
 }

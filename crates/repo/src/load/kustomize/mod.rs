@@ -1,15 +1,16 @@
 //! Builds kustomizations with the real `kustomize`.
 //!
-//! `scan` finds and checks everything that a kustomization refers to. `build` copies only those files to a scratch
-//! folder, and runs the program there. `redact` takes secrets out of the program's messages.
+//! `kustomizations` decides which to build. `scan` finds and checks everything that one refers to. `build` copies only
+//! those files to a scratch folder, and runs the program there. `redact` takes secrets out of the program's messages.
 
 mod build;
 mod inputs;
+mod kustomizations;
 mod redact;
 mod references;
 mod remote;
 mod scan;
 
-pub(super) use build::build_all;
 pub use inputs::{FileRole, InputFile, Inputs};
+pub(super) use kustomizations::Kustomizations;
 pub use scan::{Scanned, scan};

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_core::desired::KUSTOMIZATION_NAMES;
 use flotilla_core::json::{entries, items};
 use flotilla_core::paths::{is_within, join};
 use flotilla_core::problem::{Code, Location, Problem, clipped};
@@ -16,7 +17,6 @@ use super::references::{Reference, references};
 use super::remote::{self, is_remote};
 use crate::load::files::{File, Files, Resolved};
 use crate::load::sops::is_encrypted;
-use crate::load::walk::KUSTOMIZATION_NAMES;
 use crate::source::{Address, EntryKind};
 
 /// Bounds the search, however kustomizations refer to each other.
@@ -37,7 +37,7 @@ pub fn scan(files: &mut Files, folder: &str, allow_remote: bool) -> Scanned {
         inputs: Inputs::default(),
         problems: Vec::new(),
     };
-    scanner.run();
+    scanner.run(folder);
     Scanned { inputs: scanner.inputs, problems: scanner.problems }
 }
 
@@ -69,13 +69,14 @@ impl Refusal {
 }
 
 impl Scanner<'_, '_> {
-    fn run(&mut self) {
+    fn run(&mut self, top: &str) {
         let mut seen = BTreeSet::new();
         while let Some(folder) = self.pending_folders.pop() {
             if self.files.budget.is_exhausted() {
                 return;
             }
             if !seen.insert(folder.clone()) {
+                self.inputs.is_own_base |= folder == top;
                 continue;
             }
             let Document { value: mut kustomization, origin, .. } = match self.read_kustomization(&folder) {

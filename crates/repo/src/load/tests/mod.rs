@@ -1,3 +1,7 @@
+mod changes;
+mod costs;
+mod repository;
+
 use std::sync::Arc;
 
 use flotilla_core::desired::{Desired, Scopes};
