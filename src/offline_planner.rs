@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use flotilla_core::allow_list::AllowList;
 use flotilla_core::desired::Desired;
 use flotilla_core::interpret::{Interpreter, Unanswered};
-use flotilla_core::plan::{self, Inputs, Observed, Options, Plan, PlanCache};
+use flotilla_core::plan::{self, Inputs, Observed, Options, Plan};
 use flotilla_core::review::drill::{self, Drill};
 use flotilla_core::time::{self, Timestamp};
 use flotilla_repo::load::helm::ChartRenderer;
@@ -21,14 +21,21 @@ pub struct Planner {
     pub executor: Executor,
     pub options: Options,
     pub now: Timestamp,
-    cache: PlanCache,
+    /// Each plan reuses what it shares with the last, such as the manifests of a base and its head.
+    planner: plan::Planner,
     deadline: Duration,
 }
 
 impl Planner {
     pub fn new(fleet: &str, allowed: AllowList, deadline: Duration) -> Self {
         let options = Options { fleet: fleet.into(), ..Options::default() };
-        Self { executor: Executor::new(allowed), options, now: time::now(), cache: PlanCache::default(), deadline }
+        Self {
+            executor: Executor::new(allowed),
+            options,
+            now: time::now(),
+            planner: plan::Planner::default(),
+            deadline,
+        }
     }
 
     pub fn interpreter(&self, desired: &Desired, observed: &Observed) -> Interpreter {
@@ -58,7 +65,7 @@ impl Planner {
     }
 
     /// Plans until every script and webhook has answered.
-    pub async fn plan(&mut self, desired: &Desired, observed: &Observed) -> Result<Plan> {
+    pub async fn plan(&mut self, desired: &Arc<Desired>, observed: &Observed) -> Result<Plan> {
         let inputs = Inputs {
             desired,
             observed,
@@ -67,8 +74,9 @@ impl Planner {
             now: self.now,
         };
         let answered = self.executor.settle(|| {
-            let plan = plan::plan(&inputs, &mut self.cache);
-            if plan.pending { Err(Unanswered::Pending) } else { Ok(plan) }
+            self.planner.update(&inputs);
+            let plan = self.planner.plan();
+            if plan.pending { Err(Unanswered::Pending) } else { Ok(plan.clone()) }
         });
         let plan = tokio::time::timeout(self.deadline, answered).await;
         plan.ok().context("scripts or webhooks did not answer within --timeout")?.map_err(anyhow::Error::msg)
@@ -78,7 +86,7 @@ impl Planner {
 /// A drill: plans at the moment when the `lost` clusters go, and again at each timer that their loss starts.
 pub async fn lose(
     planner: &mut Planner,
-    desired: &Desired,
+    desired: &Arc<Desired>,
     before: &Plan,
     loss: &str,
     lost: &BTreeSet<String>,

@@ -11,8 +11,6 @@ use syn::buffer::{Cursor, TokenBuffer};
 use syn::visit::{self, Visit};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// Files in this folder may import each other.
-const PLANNER: &str = "crates/core/src/plan/";
 
 /// The names between a path's `::`.
 type Segments = Vec<String>;
@@ -199,8 +197,7 @@ fn imports_in(src: &str, sources: &Sources) -> Imports {
         let from = &files[module];
         for path in mentions.all.iter().filter_map(|mention| mentions.resolve(mention, &files)) {
             let Some(to) = (0..=path.len()).rev().find_map(|length| files.get(&path[..length])) else { continue };
-            let is_within_planner = from.starts_with(PLANNER) && to.starts_with(PLANNER);
-            if from != to && !is_within_planner {
+            if from != to {
                 let name = [&["crate".to_owned()], &path[..]].concat().join("::");
                 imports.entry(from.clone()).or_default().entry(to.clone()).or_default().insert(name);
             }
@@ -357,13 +354,4 @@ fn declarations_comments_strings_and_tests_make_no_cycle() {
         ("b/tests/deep.rs", "use crate::a::A;"),
     ];
     assert_eq!(cycles_among("src", &files), [""; 0]);
-}
-
-#[test]
-fn only_imports_within_the_planner_are_exempt() {
-    let mut files = vec![("plan/a.rs", "use super::b::B; use crate::api::Kind;"), ("plan/b.rs", "use super::a::A;")];
-    assert_eq!(cycles_among("crates/core/src", &files).len(), 0);
-    assert_eq!(cycles_among("src", &files).len(), 1);
-    files.push(("api.rs", "use crate::plan::a::A;"));
-    assert_eq!(cycles_among("crates/core/src", &files).len(), 1);
 }

@@ -124,11 +124,11 @@ fn read_observation(path: &Path, problems: &mut Vec<Problem>) -> Result<Status> 
 
 impl PlanInputs {
     /// The revision, or `None` after printing why it does not load.
-    pub fn desired_or_report(&self) -> Option<&Desired> {
+    pub fn desired_or_report(&self) -> Option<&Arc<Desired>> {
         if self.desired.is_none() {
             report(&self.problems);
         }
-        self.desired.as_deref()
+        self.desired.as_ref()
     }
 
     pub fn problems_with(&self, plan: &Plan) -> Vec<Problem> {

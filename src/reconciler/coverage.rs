@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use flotilla_core::api::approval::{Action, Approval, Deletion};
 use flotilla_core::api::kinds::{Tier, tier};
 use flotilla_core::digest::Digest;
-use flotilla_core::plan::{self, Grant, Observed, Plan, Recreate};
+use flotilla_core::plan::{Grant, Observed, Plan, Recreate};
 use flotilla_core::time::Timestamp;
 use flotilla_repo::load::helm::ChartRenderer;
 use flotilla_repo::source::{CommitId, GitRepo};
@@ -237,7 +237,7 @@ impl Coverage {
             let plan = self.planner.plan(&desired, &self.observed).await?;
             // With a chart that does not render, nothing counts as unwanted, and the next commit would seem to drop it
             // all.
-            let is_known = id == self.tip || !plan::has_unrendered(&desired);
+            let is_known = id == self.tip || !desired.has_unrendered();
             Ok(is_known.then_some(plan))
         })
     }

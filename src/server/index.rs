@@ -156,7 +156,7 @@ impl Item {
         // A built-in workload leaves `readyReplicas` out while it is zero.
         let is_built_in = &*self.key.identity.kind.group == "apps" && status.is_some();
         let replicas = match binding.target(cluster) {
-            Some(target) if reported.is_some() || is_built_in => target.replicas.into(),
+            Some(target) if reported.is_some() || is_built_in => target.wanted_replicas().into(),
             _ => 0,
         };
         let ready = if sync == SyncState::Unknown { 0 } else { reported.unwrap_or(0) };

@@ -307,7 +307,7 @@ fn binding_row(index: &Index, item: &Item) -> BindingRow {
         let held = binding.spec.held_at.get(&name).map(|_| "a rollout holds it at an earlier commit".to_owned());
         let said =
             binding.member_status(&name).map(|status| status.applied_message.clone()).filter(|said| !said.is_empty());
-        let assigned = binding.target(&name).map_or(0, |target| target.replicas);
+        let assigned = binding.target(&name).map_or(0, |target| target.wanted_replicas());
         (name, Share { cell, assigned, message: said.or(held).unwrap_or_default() })
     };
     BindingRow {

@@ -51,8 +51,11 @@ impl AggregatedStatus {
         only: Option<&BTreeSet<Identity>>,
     ) {
         if let Some(only) = only {
-            for (key, bound) in only.iter().flat_map(|identity| plan.variants(identity)) {
-                self.update_binding(key, bound, plan, members, interpreter);
+            for identity in only {
+                self.forget_removed(identity, plan);
+                for (key, bound) in plan.variants(identity) {
+                    self.update_binding(key, bound, plan, members, interpreter);
+                }
             }
         } else {
             self.reset(plan);
@@ -83,6 +86,17 @@ impl AggregatedStatus {
             bindings.remove(key);
         }
         *self = Self { bindings, ..Self::default() };
+    }
+
+    fn forget_removed(&mut self, identity: &Identity, plan: &Plan) {
+        let keys = self.bindings.range(BindingKey::first_of(identity)..).map(|(key, _)| key);
+        let removed = keys.take_while(|key| key.identity == *identity).filter(|key| !plan.bindings.contains_key(*key));
+        for key in removed.cloned().collect::<Vec<_>>() {
+            self.bindings.remove(&key);
+            self.unhealthy.remove(&key);
+            self.moving.remove(&key);
+            self.aggregation_failures.remove(&key);
+        }
     }
 
     fn update_binding(

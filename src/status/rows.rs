@@ -107,7 +107,7 @@ pub(super) fn describe_placement(binding: &Binding) -> String {
     let mut parts = Vec::new();
     for name in binding.destinations() {
         parts.push(match binding.target(name) {
-            Some(target) if spec.replicas > 0 => format!("{name}: {}", target.replicas),
+            Some(target) if spec.replicas > 0 => format!("{name}: {}", target.wanted_replicas()),
             _ => name.clone(),
         });
     }
@@ -124,7 +124,7 @@ pub(super) fn describe_placement(binding: &Binding) -> String {
 
 fn binding_row(key: &BindingKey, binding: &Binding) -> BindingRow {
     let ready = binding.status.resource_status["readyReplicas"].as_u64();
-    let assigned: u64 = binding.spec.clusters.iter().map(|target| u64::from(target.replicas)).sum();
+    let assigned: u64 = binding.spec.clusters.iter().map(|target| u64::from(target.wanted_replicas())).sum();
     BindingRow {
         template: key.to_string(),
         file: binding_path(key),

@@ -8,7 +8,7 @@
 //! | A manifest, with its stamp | `plan::render` | write every object again |
 //! | A template | `desired::template` | count every template as edited |
 //! | A placement | `api::placement_digest` | schedule every workload again |
-//! | A cluster's capacity | `plan::fleet` | forget the replicas that are reserved there |
+//! | A cluster's capacity | `plan::place` | forget the replicas that are reserved there |
 //! | A rollout's versions and its change | `plan::rollout` | restart rollouts, and drop their decisions |
 //! | A suspended object's name | `plan::gate` | forget which objects are suspended |
 //! | Deletions, approvals, decisions | `api::approval`, `api::progress` | void approvals and signatures |
@@ -19,6 +19,7 @@
 //! The other digests in this crate are cache keys. Agents receive those of the interpreter, but only compare them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -36,6 +37,13 @@ impl Digest {
         Self::of_bytes(serde_json::to_vec(value).expect("digested types have string keys"))
     }
 
+    /// For the key of a cache in memory. It is quicker than [`Self::of`], and may differ between builds.
+    pub(crate) fn of_hashed(value: impl Hash) -> Self {
+        let mut bytes = Bytes(Vec::with_capacity(256));
+        value.hash(&mut bytes);
+        Self::of_bytes(bytes.0)
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes).ok().map(|()| Self(bytes))
@@ -44,6 +52,19 @@ impl Digest {
     /// Enough to tell versions of one thing apart.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..8])
+    }
+}
+
+/// Collects what a value feeds to a hasher.
+struct Bytes(Vec<u8>);
+
+impl Hasher for Bytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.len() as u64
     }
 }
 

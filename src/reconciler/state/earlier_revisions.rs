@@ -70,7 +70,8 @@ impl EarlierRevisions {
     ) -> Option<RevisionRequest> {
         let is_complete = !options.unconfirmed && observed.live.values().all(|live| live.has_notes);
         if is_complete {
-            let is_recent = |id: &String| *id == options.commit || Some(id) == options.previous_commit.as_ref();
+            let is_recent =
+                |id: &String| **id == *options.commit || Some(id.as_str()) == options.previous_commit.as_deref();
             self.written.retain(|id, _| plan.needed_commits.contains(id) || is_recent(id));
         }
         // A fleet with no rollouts never troubles the remote.
@@ -88,10 +89,7 @@ impl EarlierRevisions {
     }
 
     /// Gives `observed` the wanted revisions that are at hand. With `must_expand`, their releases are expanded again.
-    ///
-    /// Returns whether the revisions that are at hand, or known to be unavailable, have changed.
-    pub fn supply(&mut self, observed: &mut Observed, charts: &dyn Charts, must_expand: bool) -> bool {
-        let before = availability(observed);
+    pub fn supply(&mut self, observed: &mut Observed, charts: &dyn Charts, must_expand: bool) {
         if must_expand {
             observed.editions.clear();
         }
@@ -113,10 +111,5 @@ impl EarlierRevisions {
                 observed.editions.insert(revision.clone(), Some(desired));
             }
         }
-        before != availability(observed)
     }
-}
-
-fn availability(observed: &Observed) -> BTreeMap<PinnedRevision, bool> {
-    observed.editions.iter().map(|(revision, desired)| (revision.clone(), desired.is_some())).collect()
 }

@@ -12,6 +12,7 @@ use flotilla_cluster::client::cluster_api::{Listing, admit};
 use flotilla_cluster::services::MemberImports;
 use flotilla_core::api::approval::Deletion;
 use flotilla_core::api::cluster::Cluster;
+use flotilla_core::api::ids::RevisionId;
 use flotilla_core::api::release::ChartVersion;
 use flotilla_core::desired::lists::are_same;
 use flotilla_core::desired::{Assembly, Desired, Expansion};
@@ -81,7 +82,6 @@ impl Fleet {
         leadership: Leadership,
         observed: Observed,
         stored: &Summary,
-        now: Now,
     ) -> Self {
         let interpreter = Interpreter::new(&Desired::default(), std::iter::empty(), environment.scripts.clone());
         Self {
@@ -96,7 +96,7 @@ impl Fleet {
             has_new_chart: false,
             interpreter: Arc::new(interpreter),
             options: Options::default(),
-            planning: Planning::new(&observed, now),
+            planning: Planning::new(&observed),
             observed,
             links: Links::new(),
             leadership,
@@ -122,19 +122,14 @@ impl Fleet {
                 }
             }
             FleetEvent::Approved(approval) => self.approvals.receive(approval),
-            FleetEvent::TraceRequested(templates) => {
-                if templates != self.options.explain {
-                    self.options.explain = templates;
-                    self.planning.mark_all_changed();
-                }
-            }
+            FleetEvent::TraceRequested(templates) => self.options.explain = templates,
             FleetEvent::RelistRequested => {
                 for (name, link) in self.links.iter_mut().filter(|(_, link)| link.report.applied > 0) {
                     effects.push(Effect::SendInput { cluster: name.clone(), input: link.request_relist() });
                 }
             }
             FleetEvent::ChartRendered => self.has_new_chart = true,
-            FleetEvent::ScriptAnswered => self.planning.mark_all_changed(),
+            FleetEvent::ScriptAnswered => self.planning.mark_all_statuses_stale(),
             FleetEvent::EarlierRevisionsLoaded(reply) => self.earlier_revisions.receive(reply),
             FleetEvent::ApprovalsChecked(grants) => self.approvals.receive_checked(grants),
             FleetEvent::SharingReported(report) => self.sharing_report = report,
@@ -142,10 +137,7 @@ impl Fleet {
     }
 
     pub fn set_decisions(&mut self, decided: RecordedDecisions) {
-        if decided.rollouts != self.observed.decisions {
-            self.observed.decisions = decided.rollouts;
-            self.planning.mark_all_changed();
-        }
+        self.observed.decisions = decided.rollouts;
         for approval in decided.approvals {
             self.approvals.receive(approval);
         }
@@ -164,7 +156,7 @@ impl Fleet {
     pub fn has_stored_approvals(&self) -> bool {
         let has_yet_to_store = |(name, link): (&String, &Link)| {
             let can_store = link.report.live.listed && link.report.paused.is_none() && !self.options.observe_only;
-            let is_ours = self.planning.plan.clusters.get(name).is_some_and(|planned| !planned.is_foreign);
+            let is_ours = self.planning.plan().clusters.get(name).is_some_and(|planned| !planned.is_foreign);
             can_store && is_ours && self.approvals.grants.iter().any(|grant| grant.is_open_on(name, &link.report.live))
         };
         self.approvals.is_idle() && !self.links.iter().any(has_yet_to_store)
@@ -187,7 +179,7 @@ impl Fleet {
 impl Fleet {
     pub fn activate(&mut self, loaded: Loaded, assembly: Assembly, effects: &mut Vec<Effect>) {
         let options = self.options_for(&loaded);
-        let commit = options.commit.clone();
+        let commit = options.commit.to_string();
         self.approvals.set_active_commit(commit.clone());
         if self.environment.prune.trust_trailer && !loaded.unconfirmed {
             self.approvals.receive_trailers(&loaded, || Baseline {
@@ -201,7 +193,7 @@ impl Fleet {
             self.observed.own_digests.clear();
         }
         // A commit that is read again may have been decrypted this time, which bears on rollouts that hold it too.
-        self.is_desired_stale |= commit == self.options.commit;
+        self.is_desired_stale |= options.commit == self.options.commit;
         self.options = options;
         self.loaded = loaded;
         self.set_written(assembly);
@@ -209,11 +201,11 @@ impl Fleet {
     }
 
     fn options_for(&self, loaded: &Loaded) -> Options {
-        let commit = loaded.id();
+        let commit = RevisionId::from(loaded.id());
         let last = &self.options;
         let is_first_revision = last.commit.is_empty();
         let previous_commit = if is_first_revision {
-            loaded.previous.clone()
+            loaded.previous.as_deref().map(RevisionId::from)
         } else if last.unconfirmed {
             None
         } else if last.commit == commit {
@@ -227,7 +219,7 @@ impl Fleet {
             fleet: self.environment.access.fleet.clone(),
             online: true,
             observe_only: self.environment.observes_only(),
-            source: loaded.source.clone(),
+            source: loaded.source.as_str().into(),
             brake: self.environment.prune.brake.clone(),
             unconfirmed: loaded.unconfirmed,
             explain: last.explain.clone(),
@@ -300,7 +292,7 @@ impl Fleet {
                     if replaced.is_some() {
                         effects.push(Effect::StopMember { cluster: cluster.name.clone() });
                     }
-                    self.planning.mark_all_changed();
+                    self.planning.mark_all_statuses_stale();
                     self.start_member(cluster, now, effects)
                 }
             };
@@ -350,7 +342,6 @@ impl Fleet {
             have_apis_changed |=
                 status.apis != cluster.status.apis || status.kubernetes_version != cluster.status.kubernetes_version;
             cluster.status = Arc::new(status);
-            self.planning.mark_all_changed();
         }
         have_apis_changed
     }

@@ -111,7 +111,7 @@ impl Link {
         self.newest = report;
     }
 
-    /// Takes the newest report, and tells `planning` what it changes. Returns whether [`Self::report`] is new.
+    /// Takes the newest report, and tells `planning` which outcomes it changes. Returns whether [`Self::report`] is new.
     ///
     /// `impostor` says what answers in this cluster's place, if anything does. It is asked about each new report, and
     /// with `must_verify` about an old one too, since Git may have changed the answer.
@@ -136,7 +136,6 @@ impl Link {
             return false;
         }
         let report = self.screened_report();
-        self.mark_changed_state(&report.live, planning);
         self.mark_changed_outcomes(&report, planning);
         let has_progressed = report.applied != self.report.applied || report.removed != self.report.removed;
         self.report = report;
@@ -180,23 +179,9 @@ impl Link {
         })
     }
 
-    /// A changed object bears on its own template. Most other changes of a member's state can bear on any.
-    fn mark_changed_state(&self, new: &MemberState, planning: &mut Planning) {
-        let old: &MemberState = &self.report.live;
-        let mut expected = MemberState { copies: new.copies.clone(), cluster: new.cluster.clone(), ..old.clone() };
-        // An inventory that has just been written with our own source says nothing new.
-        if old.source.is_none() && new.source.as_ref() == Some(&self.input.work_set.source) {
-            expected.source.clone_from(&new.source);
-        }
-        if expected != *new {
-            planning.mark_all_changed();
-        }
-        planning.mark_changed(map::changes(&old.copies, &new.copies).map(|(identity, _)| identity.clone()));
-    }
-
     fn mark_changed_outcomes(&mut self, new: &Report, planning: &mut Planning) {
         for (identity, outcome) in map::changes(&self.report.outcomes, &new.outcomes) {
-            planning.mark_changed([identity.clone()]);
+            planning.mark_status_stale(identity);
             if let Some((_, Outcome::Failed(failure))) = outcome {
                 self.failing.insert(identity.clone(), patience_with(failure));
             } else {

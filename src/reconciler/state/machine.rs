@@ -98,7 +98,7 @@ impl State {
                 None => effects.push(Effect::ContinueRound),
             },
             Event::ContinueRound => self.continue_round(&mut effects),
-            Event::Fetched(fetched) => self.take_fetched(*fetched, now, &mut effects),
+            Event::Fetched(fetched) => self.take_fetched(*fetched, &mut effects),
             Event::ClustersListed(listing) => self.cluster_listing = listing,
             Event::StoredDecisions(decisions) => self.stored_decisions = decisions,
             Event::UnsignedDecisions(decided) => self.unsigned_decisions = decided,
@@ -112,23 +112,23 @@ impl State {
         effects
     }
 
-    fn take_fetched(&mut self, fetched: Fetched, now: Now, effects: &mut Vec<Effect>) {
+    fn take_fetched(&mut self, fetched: Fetched, effects: &mut Vec<Effect>) {
         self.fetch_failure =
             fetched.failure.map(|cause| Problem::error(Code::FetchFailed, &Location::default(), cause, ""));
         if let Some(tip) = fetched.tip {
-            self.activate_or_refuse(tip, Origin::Tip, now, effects);
+            self.activate_or_refuse(tip, Origin::Tip, effects);
         }
         if let Some(fallback) = fetched.fallback
             && self.fleet.is_none()
         {
-            self.activate_or_refuse(fallback, Origin::Fallback, now, effects);
+            self.activate_or_refuse(fallback, Origin::Fallback, effects);
         }
         if self.publication.awaits_decision() {
             effects.push(Effect::RefreshDecisions);
         }
     }
 
-    fn activate_or_refuse(&mut self, mut loaded: Loaded, origin: Origin, now: Now, effects: &mut Vec<Effect>) {
+    fn activate_or_refuse(&mut self, mut loaded: Loaded, origin: Origin, effects: &mut Vec<Effect>) {
         let assembly = match self.assemble(&loaded) {
             Ok(assembly) => assembly,
             Err(problems) => {
@@ -153,7 +153,7 @@ impl State {
             let writer = Writer { source: loaded.source.clone(), ..self.start.writer.clone() };
             let leadership = Leadership::new(writer, self.start.has_had_rival, self.environment.observes_only());
             let observed = std::mem::take(&mut self.start.observed);
-            Fleet::new(self.environment.clone(), loaded.clone(), leadership, observed, &self.start.summary, now)
+            Fleet::new(self.environment.clone(), loaded.clone(), leadership, observed, &self.start.summary)
         });
         fleet.activate(loaded, assembly, effects);
     }
@@ -243,7 +243,7 @@ impl State {
         // A trial from another branch, which some member has not let in, must not replace the deployed branch's status.
         let stored_branch = &self.start.summary.branch;
         let is_of_other_branch = stored_branch.is_some() && *stored_branch != status.summary.branch;
-        let is_trial = is_of_other_branch && fleet.planning.plan.clusters.values().any(|planned| planned.is_foreign);
+        let is_trial = is_of_other_branch && fleet.planning.plan().clusters.values().any(|planned| planned.is_foreign);
         if !is_trial || self.environment.observes_only() {
             self.publication.offer(status, effects);
         }

@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 /// The problems that the status lists, sorted.
 pub fn of_status(fleet: &Fleet, discovery_problems: Vec<Problem>) -> Vec<Problem> {
     let mut problems = fleet.desired.problems.clone();
-    problems.extend_from_slice(&fleet.planning.plan.problems);
+    problems.extend_from_slice(&fleet.planning.plan().problems);
     problems.extend_from_slice(&fleet.planning.aggregated.problems);
     problems.extend(discovery_problems);
     for cluster in &fleet.desired.clusters {

@@ -24,6 +24,8 @@ use super::link::{LONG_QUEUE, Link};
 use super::problems;
 use crate::reconciler::round::{Eviction, Round, Snapshot};
 
+/// A round that finds nothing changed costs next to nothing, and notices a wall clock that has been set.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long the next round is put off while some member has a long queue.
 const BUSY_PAUSE: Duration = Duration::from_secs(2);
 /// Less than a write takes, so that batching ends before the queue does.
@@ -76,10 +78,7 @@ impl Fleet {
         self.has_new_chart = false;
         self.has_new_written = false;
         let charts = &*self.environment.charts;
-        let has_other_revisions = self.earlier_revisions.supply(&mut self.observed, charts, must_expand_all);
-        if must_expand || has_other_revisions {
-            self.planning.mark_all_changed();
-        }
+        self.earlier_revisions.supply(&mut self.observed, charts, must_expand_all);
         if !must_expand {
             return;
         }
@@ -107,7 +106,6 @@ impl Fleet {
             log_grant(grant, &self.observed);
         }
         self.options.grants.clone_from(&self.approvals.grants);
-        self.planning.mark_all_changed();
     }
 
     /// Gives the planner what it needs to tell whether another process has deployed a later revision than this one.
@@ -121,9 +119,8 @@ impl Fleet {
                 self.observed.last_commits.insert(name.clone(), record.last_commit.clone());
             }
         }
-        let works = self.planning.plan.clusters.values().flat_map(|planned| planned.work_set.works.values());
+        let works = self.planning.plan().clusters.values().flat_map(|planned| planned.work_set.works.values());
         self.observed.own_digests.extend(works.map(|work| work.manifest.digest));
-        self.planning.mark_all_changed();
     }
 
     fn plan(&mut self, now: Now) -> Arc<Snapshot> {
@@ -134,14 +131,14 @@ impl Fleet {
             options: &self.options,
             now: now.second(),
         };
-        self.planning.update_plan(&inputs, now, self.environment.stopwatch);
+        self.planning.update_plan(&inputs, self.environment.stopwatch);
         let members = self.links.iter().map(|(name, link)| (name.clone(), (link.api.clone(), link.report.clone())));
         Arc::new(Snapshot {
             revision: self.loaded.revision.clone(),
-            id: self.options.commit.clone(),
+            id: self.options.commit.to_string(),
             fetched_at: self.loaded.fetched_at,
             desired: self.desired.clone(),
-            plan: self.planning.plan.clone(),
+            plan: self.planning.plan().clone(),
             members: members.collect(),
         })
     }
@@ -149,7 +146,7 @@ impl Fleet {
     fn send_inputs(&mut self, effects: &mut Vec<Effect>) {
         for cluster in &self.desired.clusters {
             let settings = self.settings_for(cluster);
-            let works = &self.planning.plan.clusters[&cluster.name].work_set;
+            let works = &self.planning.plan().clusters[&cluster.name].work_set;
             let link = self.links.get_mut(&cluster.name).expect("every cluster has a link");
             if let Some(input) = link.update_input(works, &self.interpreter, settings) {
                 effects.push(Effect::SendInput { cluster: cluster.name.clone(), input });
@@ -167,7 +164,7 @@ impl Fleet {
         let evictions = self.new_evictions();
         self.observed.bindings = self.planning.aggregated.bindings.clone();
 
-        let plan = &self.planning.plan;
+        let plan = self.planning.plan();
         let branch = &self.loaded.revision.branch;
         if let Some(request) = self.earlier_revisions.next_request(plan, &self.observed, branch, &self.options) {
             effects.push(Effect::LoadEarlierRevisions(request));
@@ -176,9 +173,6 @@ impl Fleet {
         let has_expired_timer = plan.wake_at.is_some_and(|time| time <= now.second());
 
         let clusters = plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();
-        if wants_other_revisions || clusters != self.observed.clusters {
-            self.planning.mark_all_changed();
-        }
         self.observed.clusters = clusters;
         let needs_another_round = have_bindings_changed || wants_other_revisions || has_expired_timer;
         Feedback { evictions, wants_other_revisions, needs_another_round }
@@ -209,7 +203,7 @@ impl Fleet {
     fn share_services(&mut self, effects: &mut Vec<Effect>) {
         let mut parts = BTreeMap::new();
         for (name, link) in &self.links {
-            let planned = &self.planning.plan.clusters[name];
+            let planned = &self.planning.plan().clusters[name];
             let may_be_paused = link.report.paused.is_some() || !link.report.live.has_notes;
             let part = MemberImports {
                 api: link.api.clone(),
@@ -235,7 +229,7 @@ impl Fleet {
             desired: &self.desired,
             observed: &self.observed,
             options: &self.options,
-            plan: &self.planning.plan,
+            plan: self.planning.plan(),
             are_members_settled: self.are_members_settled(now),
         };
         match self.approvals.next_check(&fleet, now) {
@@ -246,10 +240,10 @@ impl Fleet {
     }
 
     fn schedule_next_round(&self, observation: &Observation, feedback: &Feedback, now: Now, effects: &mut Vec<Effect>) {
-        let plan_timer = self.planning.plan.wake_at;
+        let plan_timer = self.planning.plan().wake_at;
         let timers = [plan_timer, observation.ready_flips_at].into_iter().flatten().map(|time| now.instant_of(time));
         let member_waits = self.links.values().flat_map(|link| [link.awaited_until(now), link.patient_until(now)]);
-        let earliest = timers.chain(member_waits.flatten()).fold(self.planning.full_plan_due, Ord::min);
+        let earliest = timers.chain(member_waits.flatten()).fold(now.instant + LONGEST_PAUSE, Ord::min);
         effects.push(Effect::WakeAt(earliest));
 
         // A busy member reports after every few writes, and a template should not be planned again for each.
@@ -267,7 +261,7 @@ impl Fleet {
 
     /// No part of the plan or the status waits for a member's first report, a chart, a script or a webhook.
     fn is_plan_complete(&self) -> bool {
-        self.is_informed() && !self.planning.plan.pending && !self.planning.aggregated.pending
+        self.is_informed() && !self.planning.plan().pending && !self.planning.aggregated.pending
     }
 
     fn are_members_settled(&self, now: Now) -> bool {
@@ -284,7 +278,7 @@ impl Fleet {
     }
 
     fn summary(&self, problems: Vec<Problem>) -> Summary {
-        let plan = &self.planning.plan;
+        let plan = self.planning.plan();
         let aggregated = &self.planning.aggregated;
         let is_applied = self.is_plan_complete()
             && aggregated.unfinished.values().all(|count| *count == 0)
@@ -305,7 +299,7 @@ impl Fleet {
             problems,
             rollouts: rollouts.collect(),
             releases: self.resolved_chart_versions(),
-            held_at: if held.is_empty() { String::new() } else { self.options.commit.clone() },
+            held_at: if held.is_empty() { String::new() } else { self.options.commit.to_string() },
             held,
             needs_signatures: self.environment.needs_signatures,
         }

@@ -62,6 +62,10 @@ pub struct BindingSpec {
     pub descheduled_from: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub moving: Option<Move>,
+    /// The workload came while others of its namespace or name had left Git. Those stay until it is healthy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub replacing_since: Option<Timestamp>,
     /// The clusters that a rollout holds back, each with the commit that it stays on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held_at: BTreeMap<String, String>,
@@ -83,6 +87,9 @@ pub struct Target {
     pub name: String,
     #[serde(default)]
     pub replicas: u32,
+    /// The count that an override, or a chart's values for this cluster, set in place of `replicas`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overridden_replicas: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserved: Option<Reservation>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -179,6 +186,13 @@ impl ResourceRef {
             namespace: namespace.to_string(),
             name: name.to_string(),
         }
+    }
+}
+
+impl Target {
+    /// The replicas that the cluster is to run.
+    pub fn wanted_replicas(&self) -> u32 {
+        self.overridden_replicas.unwrap_or(self.replicas)
     }
 }
 

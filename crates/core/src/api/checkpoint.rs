@@ -97,6 +97,9 @@ pub struct RolloutRecord {
     /// The ids of the stored decisions that were about a change which has ended. The same change can come again.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: BTreeSet<String>,
+    /// The change altered nothing that this cluster runs, so passing here says nothing of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untried: bool,
     /// The digest of a version that an abort took back.
     #[serde(skip_serializing_if = "is_default")]
     pub rejected: String,
@@ -115,7 +118,7 @@ pub struct Version {
 }
 
 /// What an earlier version can be rendered from again.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PinnedRevision {
     /// Empty if the commit is not known.

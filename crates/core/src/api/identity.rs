@@ -126,6 +126,13 @@ pub struct BindingKey {
     pub path: Arc<str>,
 }
 
+impl BindingKey {
+    /// Sorts before every other key of the identity.
+    pub fn first_of(identity: &Identity) -> Self {
+        Self { identity: identity.clone(), path: Arc::default() }
+    }
+}
+
 impl fmt::Display for BindingKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.path {

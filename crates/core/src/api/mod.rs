@@ -13,6 +13,7 @@ pub mod cluster;
 mod cluster_status;
 pub mod fleet;
 pub mod identity;
+pub mod ids;
 pub mod image;
 pub mod interpreter;
 pub mod kinds;

@@ -66,6 +66,10 @@ impl Suspension {
     pub fn covers(&self, cluster: &str) -> bool {
         self.dispatching || self.dispatching_on_clusters.cluster_names.iter().any(|name| name == cluster)
     }
+
+    pub fn covers_any(&self) -> bool {
+        self.dispatching || !self.dispatching_on_clusters.cluster_names.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

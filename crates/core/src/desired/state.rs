@@ -58,6 +58,12 @@ impl Desired {
         renders.any(|render| matches!(render, ClusterRender::Pending))
     }
 
+    /// Whether some chart's objects are not known for some cluster.
+    pub fn has_unrendered(&self) -> bool {
+        let mut renders = self.rendered_releases.iter().flat_map(|rendered| rendered.clusters.values());
+        renders.any(|render| render.done().is_none())
+    }
+
     /// All variants of one identity.
     pub fn templates_of(&self, identity: &Identity) -> &[Arc<Template>] {
         let start = self.templates.partition_point(|template| template.identity < *identity);

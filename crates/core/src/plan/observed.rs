@@ -1,6 +1,7 @@
 //! What is known of the fleet.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -15,7 +16,7 @@ use crate::api::progress::Decisions;
 use crate::api::taint::Taint;
 use crate::desired::{Desired, Scopes};
 use crate::digest::Digest;
-use crate::json::{annotation, items, label};
+use crate::json::{annotation, items, label, number};
 use crate::map::Map;
 use crate::time::Timestamp;
 
@@ -27,7 +28,7 @@ pub struct Observed {
     pub live: BTreeMap<String, Arc<MemberState>>,
     /// Some member has not been heard from yet, and is still within its first few seconds.
     pub awaiting: bool,
-    /// The earlier revisions that the last plan asked for. `None` for one that cannot be had.
+    /// The earlier revisions that the last plan asked for. `None` for one that is unavailable.
     pub editions: BTreeMap<PinnedRevision, Option<Arc<Desired>>>,
     pub decisions: Decisions,
     /// The members that Cluster API discovery found.
@@ -56,7 +57,7 @@ impl Observed {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObservedCluster {
-    /// Every taint in force, with the time when each NoExecute taint was first seen.
+    /// Every active taint, with the time when each NoExecute taint was first seen.
     pub taints: Vec<Taint>,
     pub status: Arc<ClusterStatus>,
 }
@@ -144,7 +145,7 @@ pub struct ObservedObject {
     pub prune_disabled: bool,
     pub guard: Option<Guard>,
     /// For a StatefulSet with claim templates, the ordinals of its replicas, unless an autoscaler sets them.
-    pub claimed_ordinals: Option<std::ops::Range<u64>>,
+    pub claimed_ordinals: Option<Range<u64>>,
     pub health: Health,
     pub status: Value,
     /// Why health or status could not be interpreted.
@@ -163,7 +164,21 @@ impl ObservedObject {
     /// Notes what the spec says about claims that would go.
     pub fn read_spec(&mut self, object: &Value) {
         self.guard = self.guard.or(Guard::of_spec(object));
-        self.claimed_ordinals = super::shrink::claimed_ordinals(object);
+        self.claimed_ordinals = claimed_ordinals(object);
+    }
+
+    /// One that is orphaned instead, or only remembered, is not.
+    pub fn is_destroyed_by_removal(&self) -> bool {
+        !self.prune_disabled && !self.uid.is_empty()
+    }
+
+    pub fn ready_replicas(&self) -> i64 {
+        number(&self.status["readyReplicas"]).max(number(&self.status["numberReady"]))
+    }
+
+    /// Whether cutting the workload down to `replicas` could take ready pods away.
+    pub fn serves_more_than(&self, replicas: u32) -> bool {
+        !self.terminating && (self.health == Health::Healthy || self.ready_replicas() > replicas.into())
     }
 
     /// What an approval of `action` is tied to. One for an update ends when the copy has changed.
@@ -182,4 +197,14 @@ impl ObservedObject {
             ..Self::default()
         }
     }
+}
+
+/// The ordinals of a StatefulSet in which each replica has claims of its own.
+pub fn claimed_ordinals(object: &Value) -> Option<Range<u64>> {
+    let spec = &object["spec"];
+    if object["kind"] != "StatefulSet" || items(&spec["volumeClaimTemplates"]).is_empty() {
+        return None;
+    }
+    let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
+    Some(first..first.saturating_add(spec["replicas"].as_u64().unwrap_or(1)))
 }

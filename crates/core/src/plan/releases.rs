@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::claim::{self, Index};
+use super::catalog::policy_index::{PolicyIndex, Selects};
 use super::observed::Observed;
-use super::overrides::{self, Log};
+use super::render::overrides::{self, Log};
 use super::schedule;
 use crate::api::cluster::{Cluster, ClusterStatus};
 use crate::api::object::Head;
@@ -58,15 +58,13 @@ pub fn expand_again(
     };
     let mut renderings = Vec::new();
     if !stale.is_empty() {
-        let policies = for_releases(&written.policies, |spec| &spec.resource_selectors);
-        let overrides = for_releases(&written.overrides, |spec| &spec.resource_selectors);
         let expander = Expander {
             written,
             observed,
             charts,
             online,
-            policies: Index::new(&policies, |spec| &spec.resource_selectors),
-            overrides: Index::new(&overrides, |spec| &spec.resource_selectors),
+            policies: for_releases(&written.policies),
+            overrides: for_releases(&written.overrides),
         };
         for release in &stale {
             let (rendered, base) = expander.release(release);
@@ -108,9 +106,11 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
 }
 
 /// The policies that name the kind HelmRelease.
-fn for_releases<T>(all: &[Arc<Configured<T>>], selectors: fn(&T) -> &[ResourceSelector]) -> Vec<Arc<Configured<T>>> {
-    let names_the_kind = |spec: &T| selectors(spec).iter().any(|selector| selector.kind == "HelmRelease");
-    all.iter().filter(|policy| names_the_kind(&policy.spec)).cloned().collect()
+fn for_releases<T: Selects>(all: &[Arc<Configured<T>>]) -> PolicyIndex<T> {
+    let names_the_kind = |spec: &T| spec.selectors().iter().any(|selector| selector.kind == "HelmRelease");
+    let mut index = PolicyIndex::default();
+    index.update(&Vec::from_iter(all.iter().filter(|policy| names_the_kind(&policy.spec)).cloned()));
+    index
 }
 
 struct Expander<'a> {
@@ -118,15 +118,14 @@ struct Expander<'a> {
     observed: &'a Observed,
     charts: &'a dyn Charts,
     online: bool,
-    policies: Index<'a, PropagationSpec>,
-    overrides: Index<'a, OverrideSpec>,
+    policies: PolicyIndex<PropagationSpec>,
+    overrides: PolicyIndex<OverrideSpec>,
 }
 
 /// The policies that name the kind. One with no selectors is meant for the chart's objects.
-pub(super) fn overrides_of<'a>(index: &Index<'a, OverrideSpec>, release: &'a Release) -> Vec<&'a Arc<OverridePolicy>> {
-    let mut candidates = index.candidates(&release.template);
-    candidates.retain(|policy| !policy.spec.resource_selectors.is_empty());
-    candidates
+pub(super) fn overrides_of<'a>(index: &'a PolicyIndex<OverrideSpec>, release: &Release) -> Vec<&'a OverridePolicy> {
+    let candidates = index.candidates(&release.template).into_iter().map(Arc::as_ref);
+    candidates.filter(|policy| !policy.spec.resource_selectors.is_empty()).collect()
 }
 
 fn may_choose(policy: &Policy, cluster: &Cluster) -> bool {
@@ -136,7 +135,7 @@ fn may_choose(policy: &Policy, cluster: &Cluster) -> bool {
 impl<'a> Expander<'a> {
     /// Also returns the render with no overrides, without which there are no templates.
     fn release(&self, release: &'a Arc<Release>) -> (RenderedRelease, Option<Arc<Render>>) {
-        let policy = claim::contenders(&self.policies, &release.template).first().map(|(policy, _)| *policy);
+        let policy = self.policies.contenders(&release.template).first().map(|(policy, _)| *policy);
         let (chosen, others): (Vec<&Cluster>, Vec<_>) = self
             .written
             .clusters
@@ -233,7 +232,7 @@ fn names_any(policy: &Policy, render: &Render) -> bool {
 /// The release as one cluster has it.
 pub(super) fn spec_for(
     release: &Release,
-    candidates: &[&Arc<OverridePolicy>],
+    candidates: &[&OverridePolicy],
     cluster: &Cluster,
     log: &mut Log,
 ) -> Result<ReleaseSpec, Problem> {

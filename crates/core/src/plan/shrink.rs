@@ -4,18 +4,23 @@ use std::ops::Range;
 
 use serde_json::Value;
 
+use super::observed::ObservedObject;
+pub use super::observed::claimed_ordinals;
+use super::work::Work;
 use crate::api::approval::Collateral;
 use crate::api::identity::Identity;
-use crate::json::{items, text};
+use crate::json::{items, map_at, text};
 
-/// The ordinals of a StatefulSet in which each replica has claims of its own.
-pub fn claimed_ordinals(object: &Value) -> Option<Range<u64>> {
-    let spec = &object["spec"];
-    if object["kind"] != "StatefulSet" || items(&spec["volumeClaimTemplates"]).is_empty() {
-        return None;
+/// What goes when `work` is written over `copy`.
+pub(super) fn lost_by(identity: &Identity, copy: &ObservedObject, work: &Work) -> Collateral {
+    let Some(running) = &copy.claimed_ordinals else { return Collateral::default() };
+    let mut wanted = work.manifest.object();
+    let is_count_ignored = work.manifest.ignored.iter().any(|pointer| pointer == "/spec/replicas");
+    let has_no_count = wanted["spec"]["replicas"].is_null() && copy.digest == Some(work.manifest.digest);
+    if is_count_ignored || has_no_count {
+        map_at(&mut wanted, &["spec"]).insert("replicas".into(), running.end.saturating_sub(running.start).into());
     }
-    let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
-    Some(first..first.saturating_add(spec["replicas"].as_u64().unwrap_or(1)))
+    lost_claims(identity, running, &wanted)
 }
 
 /// What goes when a StatefulSet that has the `running` ordinals becomes `wanted`.

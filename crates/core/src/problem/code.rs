@@ -162,6 +162,8 @@ codes! {
         FieldContested,
         /// A member did not delete the object.
         PruneFailed,
+        /// The object stays on a cluster that it is not placed on, because a workload there uses it.
+        InUse,
         /// The prune brake holds deletions.
         HeldPrune,
         /// A write or a deletion of one object is held back on the member.

@@ -161,7 +161,7 @@ impl Aftermath<'_> {
     fn outcome(&self, before: &Binding) -> Outcome {
         let after = self.plan.bindings.get(self.key).map_or(before, |bound| &bound.binding);
         let shares_before: BTreeMap<_, _> =
-            before.spec.clusters.iter().map(|target| (target.name.clone(), target.replicas)).collect();
+            before.spec.clusters.iter().map(|target| (target.name.clone(), target.wanted_replicas())).collect();
         let mut running = BTreeMap::new();
         let mut reasons = Vec::new();
         for target in &after.spec.clusters {
@@ -173,8 +173,13 @@ impl Aftermath<'_> {
         let is_divided =
             before.spec.replicas > 0 && winners.any(|(policy, _)| policy.spec.placement.strategy().divides());
         let total: u64 = running.values().map(|replicas| u64::from(*replicas)).sum();
-        let missing =
-            if is_divided || running.is_empty() { u64::from(before.spec.replicas).saturating_sub(total) } else { 0 };
+        // Overrides can make the shares add up to more or less than the template's count.
+        let wanted = if is_divided {
+            shares_before.values().map(|replicas| u64::from(*replicas)).sum()
+        } else {
+            shares_before.values().max().map_or(0, |replicas| u64::from(*replicas))
+        };
+        let missing = if is_divided || running.is_empty() { wanted.saturating_sub(total) } else { 0 };
         let stays_on_lost_cluster = self.lost.iter().any(|name| after.target(name).is_some());
         if stays_on_lost_cluster {
             reasons.push(why_it_stays(self.desired, self.plan, self.traces.last()));
@@ -204,8 +209,9 @@ impl Aftermath<'_> {
         if cluster.observed.status.is_down() {
             return None;
         }
+        let wanted = target.wanted_replicas();
         let wait_reason = cluster.work_set.works.get(&self.key.identity).and_then(|work| work.hold.as_ref());
-        if had != Some(target.replicas)
+        if had != Some(wanted)
             && let Some(wait_reason) = wait_reason
         {
             reasons.push(format!("{}: {wait_reason}", target.name));
@@ -213,13 +219,13 @@ impl Aftermath<'_> {
         }
         let had = had.unwrap_or(0);
         if let Some((room, limit)) = room_on(self.traces, &target.name)
-            && room < u64::from(target.replicas.saturating_sub(had))
+            && room < u64::from(wanted.saturating_sub(had))
         {
             reasons.push(format!("{} has room for {room} more: {limit}", target.name));
             let fitting = had + room as u32;
             return (fitting > 0).then_some(fitting);
         }
-        Some(target.replicas)
+        Some(wanted)
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::table::{table, titled_table};
-use crate::api::binding::ResourceRef;
+use crate::api::binding::{ResourceRef, Target};
 use crate::api::identity::BindingKey;
 use crate::api::selector::Specificity;
 use crate::desired::Policy;
@@ -86,7 +86,7 @@ pub fn explain(plan: &Plan, key: &BindingKey, trace: &Trace) -> Explanation {
     let mut placement = BTreeMap::new();
     if let Some(bound) = plan.bindings.get(key) {
         for name in bound.binding.destinations() {
-            let share = if has_replicas { bound.binding.target(name).map(|target| target.replicas) } else { None };
+            let share = if has_replicas { bound.binding.target(name).map(Target::wanted_replicas) } else { None };
             placement.insert(name.clone(), share);
         }
     }

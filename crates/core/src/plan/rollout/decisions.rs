@@ -2,10 +2,10 @@
 //!
 //! A version that is reverted and pushed again has the same digest, so the members remember which decisions are spent.
 
-use super::{Place, Rollout};
+use super::place::Place;
 use crate::api::progress::{Action, Decision, RolloutState, RolloutStatus};
 
-pub fn in_force(decided: &[Decision], change: &str, places: &[Place]) -> Vec<Decision> {
+pub fn active(decided: &[Decision], change: &str, places: &[Place]) -> Vec<Decision> {
     let is_spent = |decision: &Decision| {
         let id = decision.id();
         places.iter().filter_map(|place| place.record.as_ref()).any(|record| record.spent.contains(&id))
@@ -14,20 +14,18 @@ pub fn in_force(decided: &[Decision], change: &str, places: &[Place]) -> Vec<Dec
 }
 
 /// Has each member store the decisions that have ended.
-pub fn spend(decided: &[Decision], status: &RolloutStatus, rollout: &mut Rollout) {
+pub fn spend(decided: &[Decision], status: &RolloutStatus, places: &mut [Place]) {
     // Until every chart has rendered, the change's digest is not its final one.
-    let is_change_known = rollout.is_resolved && rollout.places.iter().all(|place| place.target.is_some());
-    if decided.is_empty() || !is_change_known {
+    if decided.is_empty() || places.iter().any(|place| place.target.is_none()) {
         return;
     }
     let has_ended = |decision: &&Decision| {
         let has_opened = decision.action == Action::Promote && status.state == RolloutState::Complete;
         has_opened || !status.decisions.contains(decision)
     };
-    for place in &mut rollout.places {
-        let can_store = place.member.live.is_some_and(|live| !live.has_old_agent);
+    for place in places {
         if let Some(record) = &mut place.record
-            && can_store
+            && !place.member.has_old_agent()
         {
             record.spent = decided.iter().filter(has_ended).map(Decision::id).collect();
         }

@@ -1,179 +1,201 @@
-//! Keeping the clusters that are behind on the templates of their own revision.
+//! A rollout's templates as an earlier revision has them, for the clusters that are held there.
+//!
+//! A template that was not staged then may have been changed since, so its version from that revision may be older
+//! than what the cluster runs. Such a template is used only if the digest in the cluster's record covers it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use super::group::{self, Group};
-use super::{Basis, Place, Rollout};
+use super::version::Group;
 use crate::api::checkpoint::PinnedRevision;
-use crate::api::overrides::OverrideSpec;
-use crate::desired::Desired;
-use crate::plan::claim::{self, Entry, Held, Index, Source, State, variants};
-use crate::plan::memo::PlanCache;
-use crate::plan::{Inputs, Plan};
-use crate::problem::{Code, Problem, short_commit};
+use crate::api::cluster::Cluster;
+use crate::api::identity::BindingKey;
+use crate::api::ids::{ReleaseId, RolloutId};
+use crate::api::selector::best_match;
+use crate::desired::{ClusterRender, RolloutPolicy, Template};
+use crate::plan::catalog::assign::{companions, may_be_deployed};
+use crate::plan::catalog::claim::Claimed;
+use crate::plan::catalog::revisions::{Availability, Catalog, EarlierRevision, Revisions};
+use crate::plan::engine::{Reads, Ref, Topic};
 
-/// An earlier revision, claimed and grouped by its own policies.
-struct View<'a> {
-    desired: &'a Desired,
-    overrides: Index<'a, OverrideSpec>,
-    entries: Vec<Entry<'a>>,
-    /// The policies that have come since, if another has gone. What that one staged may be among the entries of none.
-    successors: BTreeSet<String>,
+/// The templates that a cluster is held at.
+pub struct EarlierVersion {
+    pub revision: Arc<EarlierRevision>,
+    pub templates: BTreeMap<BindingKey, Ref<Claimed>>,
 }
 
-impl<'a> View<'a> {
-    fn new(inputs: &Inputs<'a>, desired: &'a Desired) -> Self {
-        let mut entries = claim::claim(&Inputs { desired, ..*inputs }, &mut Plan::default());
-        group::assign(&desired.rollouts, &mut entries);
-        // A policy that is newer than the revision takes what its others left.
-        let known: BTreeSet<_> = desired.rollouts.iter().map(|policy| policy.name()).collect();
-        let current: BTreeSet<_> = inputs.desired.rollouts.iter().map(|policy| policy.name()).collect();
-        let successors = if known.is_subset(&current) { BTreeSet::new() } else { &current - &known };
-        if !current.is_subset(&known) {
-            let own: Vec<_> = entries.iter().map(|entry| entry.rollout.clone()).collect();
-            group::assign(&inputs.desired.rollouts, &mut entries);
-            for (entry, own) in entries.iter_mut().zip(own) {
-                entry.rollout = own.or(entry.rollout.take().filter(|name| !known.contains(name)));
-            }
-        }
+/// Some of a revision's templates, ready to be compared and to be pinned.
+pub struct Candidate {
+    pub group: Group,
+    pub version: Arc<EarlierVersion>,
+}
+
+impl Candidate {
+    fn new(revision: &Arc<EarlierRevision>, templates: &BTreeMap<BindingKey, Ref<Claimed>>) -> Self {
         Self {
-            desired,
-            overrides: Index::new(&desired.overrides, |spec| &spec.resource_selectors),
-            entries,
-            successors,
+            group: Group::new(templates.values().cloned().collect()),
+            version: Arc::new(EarlierVersion { revision: revision.clone(), templates: templates.clone() }),
         }
     }
 }
 
-/// Of `others`, the one with the entry's key, or the only variant if both sides have just one.
-fn counterpart<'e, 'a>(entry: &Entry, own: &[Entry], others: &'e [Entry<'a>]) -> Option<&'e Entry<'a>> {
-    let found = variants(others, &entry.key.identity);
-    let is_only = found.len() == 1 && variants(own, &entry.key.identity).len() == 1;
-    found.iter().find(|other| is_only || other.key == entry.key)
+/// Each candidate includes the one before it.
+pub struct EarlierGroup {
+    pub revision: Arc<EarlierRevision>,
+    /// What the rollout itself staged.
+    own: Candidate,
+    /// Adds what its predecessors staged.
+    pub staged: Candidate,
+    /// Adds what it has taken on since, and nothing staged then.
+    pub all: Candidate,
+    /// The policies that have left Git, and some of whose templates it has now.
+    pub predecessors: BTreeSet<RolloutId>,
+    is_policy_newer: bool,
 }
 
-pub fn hold<'a>(
-    inputs: &Inputs<'a>,
-    rollouts: &mut [Rollout<'a>],
-    entries: &mut Vec<Entry<'a>>,
-    memo: &mut PlanCache,
-    plan: &mut Plan,
-) {
-    let mut views = BTreeMap::new();
-    for rollout in rollouts.iter_mut() {
-        find_bases(inputs, rollout, &mut views, memo, plan);
-    }
-    let mut retired = BTreeMap::new();
-    for rollout in rollouts.iter() {
-        let editions: BTreeSet<_> =
-            rollout.places.iter().filter(|place| place.basis == Basis::Earlier).filter_map(edition_of).collect();
-        for view in editions.into_iter().map(|edition| &views[edition]) {
-            for old in view.entries.iter().filter(|old| old.rollout.as_ref() == Some(&rollout.name)) {
-                let key = counterpart(old, &view.entries, entries).map(|entry| &entry.key);
-                match key.and_then(|key| entries.binary_search_by(|entry| entry.key.cmp(key)).ok()) {
-                    // One that has left the rollout does so stage by stage.
-                    Some(index) => {
-                        entries[index].rollout = entries[index].rollout.take().or(Some(rollout.name.clone()))
-                    }
-                    None => drop(retired.insert(old.key.clone(), Entry { is_retired: true, ..old.clone() })),
-                }
+impl EarlierGroup {
+    /// The templates that a record with this digest stands for, and whether the digest proves that.
+    pub fn vouched_for(&self, digest: &str, cluster: &Cluster) -> (&Candidate, bool) {
+        for candidate in [&self.own, &self.staged, &self.all] {
+            if candidate.group.version(cluster).digest == digest {
+                return (candidate, true);
             }
         }
+        // A new policy starts at the commit before it, at which the cluster ran every template as it was there.
+        if digest.is_empty() && self.is_policy_newer && self.predecessors.is_empty() {
+            return (&self.all, false);
+        }
+        (&self.own, false)
     }
-    entries.extend(retired.into_values());
-    entries.sort_by(|a, b| a.key.cmp(&b.key));
-    for index in 0..entries.len() {
-        let entry = &entries[index];
-        let Some(rollout) = rollouts.iter().find(|rollout| entry.rollout.as_ref() == Some(&rollout.name)) else {
-            continue;
+}
+
+pub enum Lookup {
+    Loading,
+    Unavailable,
+    Found(Rc<EarlierGroup>),
+}
+
+/// Looks one rollout up in earlier revisions, and remembers which it has asked for.
+pub struct History<'a> {
+    pub cx: &'a Reads<'a>,
+    pub head: &'a Catalog,
+    /// The rollout's templates now.
+    pub group: &'a Group,
+    revisions: &'a Revisions,
+    name: &'a str,
+    policy: &'a RolloutPolicy,
+    found: BTreeMap<PinnedRevision, Rc<EarlierGroup>>,
+    pub wanted: BTreeSet<PinnedRevision>,
+}
+
+impl<'a> History<'a> {
+    pub fn new(
+        cx: &'a Reads<'a>,
+        revisions: &'a Revisions,
+        head: &'a Catalog,
+        (name, policy): (&'a str, &'a RolloutPolicy),
+        group: &'a Group,
+    ) -> Self {
+        Self { cx, head, group, revisions, name, policy, found: BTreeMap::new(), wanted: BTreeSet::new() }
+    }
+
+    pub fn at(&mut self, revision: &PinnedRevision) -> Lookup {
+        if revision.commit.is_empty() {
+            return Lookup::Unavailable;
+        }
+        if let Some(found) = self.found.get(revision) {
+            return Lookup::Found(found.clone());
+        }
+        self.wanted.insert(revision.clone());
+        let found = match self.revisions.earlier(self.cx, revision) {
+            Availability::Loading => return Lookup::Loading,
+            Availability::Unavailable => return Lookup::Unavailable,
+            Availability::Loaded(earlier) => Rc::new(self.group_in(earlier)),
         };
-        let held = rollout.places.iter().filter_map(|place| {
-            let held = match place.basis {
-                Basis::Head => entry.is_retired.then_some(Held::Absent)?,
-                Basis::Unknown => Held::Unknown,
-                Basis::Earlier => {
-                    let view = &views[edition_of(place)?];
-                    let held = held_at(view, entry, entries, place);
-                    if view.successors.contains(&rollout.name) || matches!(held, Held::Unknown) {
-                        plan.unsure.insert(place.member.name().into());
-                    }
-                    held
-                }
-            };
-            Some((place.member.name().to_owned(), held))
-        });
-        entries[index].held = held.collect();
+        self.found.insert(revision.clone(), found.clone());
+        Lookup::Found(found)
     }
-}
 
-fn edition_of<'p>(place: &'p Place) -> Option<&'p PinnedRevision> {
-    Some(&place.record.as_ref().filter(|_| place.is_stored)?.version.revision)
-        .filter(|edition| !edition.commit.is_empty())
-}
-
-fn find_bases<'a>(
-    inputs: &Inputs<'a>,
-    rollout: &mut Rollout<'a>,
-    views: &mut BTreeMap<PinnedRevision, View<'a>>,
-    memo: &mut PlanCache,
-    plan: &mut Plan,
-) {
-    let mut groups = BTreeMap::new();
-    for place in rollout.places.iter_mut().filter(|place| place.basis != Basis::Head) {
-        let (name, edition) = (place.member.name(), edition_of(place).cloned());
-        plan.editions.extend(edition.clone());
-        match edition.as_ref().map(|edition| (edition, inputs.observed.editions.get(edition))) {
-            Some((edition, Some(Some(desired)))) if !desired.is_rendering() => {
-                let view = views.entry(edition.clone()).or_insert_with(|| View::new(inputs, desired));
-                let group = groups
-                    .entry(edition.clone())
-                    .or_insert_with(|| Group::new(&rollout.name, desired, &view.overrides, &view.entries));
-                let releases = &group.releases() | &rollout.group.releases();
-                place.target.take_if(|_| rollout.group.lacks_any(&releases, name));
-                if !group.lacks_any(&releases, name) {
-                    // A new policy, or a new API that a chart asks for, changes the digest with no change to roll out.
-                    let digest = group.version(&edition.commit, place.member.cluster, memo).digest;
-                    let is_same = place.target.as_ref().is_some_and(|target| target.digest == digest);
-                    place.basis = if is_same { Basis::Head } else { Basis::Earlier };
-                    continue;
+    fn group_in(&self, revision: &Arc<EarlierRevision>) -> EarlierGroup {
+        let cx = self.cx;
+        let catalog = &revision.catalog;
+        let mut unstaged = Vec::new();
+        let mut predecessors = BTreeSet::new();
+        for old in self.group.members.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)) {
+            match catalog.rollout_of(cx, old) {
+                None => unstaged.push(old),
+                Some(rollout) if cx.rollout_policy(rollout).is_none() => {
+                    predecessors.insert(rollout.clone());
                 }
+                Some(_) => {}
             }
-            Some((_, None | Some(Some(_)))) => (rollout.is_resolved, plan.pending) = (false, true),
-            _ => {}
         }
-        if place.is_stored && rollout.is_resolved {
-            let which = edition
-                .map_or("is not known".into(), |edition| format!("({}) cannot be had", short_commit(&edition.commit)));
-            let cause = format!("rollout {}: the revision that {name} is to stay on {which}", rollout.name);
-            let hint = "until its turn comes, those objects are left as they are, with no drift repair or scaling";
-            plan.problems.push(
-                Problem::warning(Code::RolloutRevisionUnavailable, &rollout.policy.origin.at, cause, hint)
-                    .in_rollout(&rollout.name)
-                    .on(name),
-            );
+        let is_policy_newer = !revision.has_rollout(self.policy);
+        if is_policy_newer {
+            unstaged.extend(self.removed_since(catalog));
         }
-        plan.unsure.extend(place.member.live.filter(|live| live.listed).map(|_| name.to_owned()));
+
+        let mut templates = BTreeMap::new();
+        let mut candidate_with = |more: Vec<&Arc<Claimed>>| {
+            templates.extend(more.into_iter().map(|old| (old.key.clone(), Ref::to(old))));
+            Candidate::new(revision, &templates)
+        };
+        let own = candidate_with(catalog.members_of(cx, self.name));
+        let staged = candidate_with(predecessors.iter().flat_map(|name| catalog.members_of(cx, name)).collect());
+        let all = candidate_with(with_companions(cx, catalog, unstaged));
+        EarlierGroup { revision: revision.clone(), own, staged, all, predecessors, is_policy_newer }
+    }
+
+    /// The templates that the policy would have selected, and that have left Git.
+    fn removed_since<'c>(&self, earlier: &'c Catalog) -> Vec<&'c Arc<Claimed>> {
+        let mut removed = Vec::new();
+        for identity in self.head.claims.differing_from(self.cx, &earlier.claims) {
+            if self.head.variants(self.cx, identity).is_empty() {
+                removed.extend(earlier.variants(self.cx, identity));
+            }
+        }
+        removed.retain(|old| selects(self.policy, &old.template));
+        removed
     }
 }
 
-fn held_at<'a>(view: &View<'a>, entry: &Entry, entries: &[Entry], place: &Place<'a>) -> Held<'a> {
-    let (identity, cluster) = (&entry.key.identity, group::as_of(view.desired, place.member.cluster));
-    match counterpart(entry, entries, &view.entries) {
-        // It was not staged then, so its copy may be newer than this revision.
-        Some(old) if old.rollout != entry.rollout && old.state != State::Unclaimed => Held::Unknown,
-        Some(old) if old.rollout == entry.rollout && old.template.template_for_cluster(&cluster.name).is_some() => {
-            Held::At(Source {
-                template: old.template,
-                overrides: view.overrides.candidates(old.template).into(),
-                cluster,
-            })
-        }
-        _ if entry.is_retired
-            || place.member.live.is_some_and(|live| live.lacks(identity))
-            || place.record.as_ref().is_some_and(|record| record.added.contains(&identity.canonical())) =>
-        {
-            Held::Absent
-        }
-        _ => Held::Unknown,
+/// Those of `templates`, of their releases' other objects and of what they refer to that were deployed with no rollout.
+fn with_companions<'c>(
+    cx: &Reads,
+    catalog: &'c Catalog,
+    mut templates: Vec<&'c Arc<Claimed>>,
+) -> Vec<&'c Arc<Claimed>> {
+    templates.retain(|old| may_be_deployed(old));
+    let releases: BTreeSet<_> = templates.iter().filter_map(|old| old.release.as_ref()).collect();
+    for release in releases {
+        let parts = catalog.claims.tagged(cx, Topic::Release(release)).flat_map(|(_, variants)| variants.iter());
+        templates.extend(parts.filter(|part| part.release.as_ref() == Some(release) && may_be_deployed(part)));
     }
+    for old in templates.clone() {
+        templates.extend(companions(cx, &catalog.claims, old));
+    }
+    templates.retain(|old| catalog.rollout_of(cx, old).is_none());
+    templates
+}
+
+pub fn selects(policy: &RolloutPolicy, template: &Template) -> bool {
+    let selectors = &policy.spec.resource_selectors;
+    let fits = |template: &Template| {
+        template.is_seen_by(policy) && (selectors.is_empty() || best_match(selectors, &template.object).is_some())
+    };
+    fits(template) || template.part.as_ref().is_some_and(|part| fits(&part.release.template))
+}
+
+/// How far the least advanced of these releases is rendered for a cluster. `None` if all are done, or are not there.
+pub fn unrendered<'c>(
+    cx: &Reads,
+    catalog: &'c Catalog,
+    releases: &BTreeSet<&ReleaseId>,
+    cluster: &str,
+) -> Option<&'c ClusterRender> {
+    let rendered = releases.iter().filter_map(|name| catalog.releases.get(cx, name)).flat_map(|row| &row.rendered);
+    let unfinished =
+        rendered.filter_map(|rendered| rendered.clusters.get(cluster)).filter(|render| render.done().is_none());
+    unfinished.max_by_key(|render| matches!(render, ClusterRender::Pending))
 }

@@ -1,10 +1,10 @@
 //! How long a halt lasts: until the manifests that failed change, or a person has the rollout try again.
 
-use super::Place;
+use super::place::Place;
 use crate::api::checkpoint::Halt;
 use crate::api::progress::{Action, Decision};
 use crate::digest::Digest;
-use crate::plan::Options;
+use crate::plan::engine::Reads;
 
 /// What a halt is about. It is stored in [`Halt::attempt`] as `failed:own:retry,retry`.
 struct Attempt<'a> {
@@ -25,24 +25,27 @@ impl<'a> Attempt<'a> {
 }
 
 /// The attempt that Git and the decisions ask for now.
-pub struct Attempts {
+pub struct Attempts<'a> {
+    cx: &'a Reads<'a>,
+    change: &'a str,
     retries: Vec<String>,
-    /// How format 1 named this attempt: by a digest of the commit, the change and the number of retries.
-    format_1: Vec<String>,
 }
 
-impl Attempts {
-    pub fn new(options: &Options, change: &str, decisions: &[Decision]) -> Self {
-        let retries: Vec<_> =
-            decisions.iter().filter(|decision| decision.action == Action::Retry).map(Decision::id).collect();
-        let commits = options.previous_commit.iter().chain([&options.commit]);
-        let format_1 = commits.map(|commit| Digest::of(&(commit, change, retries.len())).short()).collect();
-        Self { retries, format_1 }
+impl<'a> Attempts<'a> {
+    pub fn new(cx: &'a Reads<'a>, change: &'a str, decisions: &[Decision]) -> Self {
+        let retries = decisions.iter().filter(|decision| decision.action == Action::Retry).map(Decision::id).collect();
+        Self { cx, change, retries }
+    }
+
+    /// Format 1 named an attempt by a digest of the commit, the change and the number of retries.
+    fn is_named_in_format_1(&self, attempt: &str) -> bool {
+        let mut commits = self.cx.previous_commit().into_iter().chain([self.cx.commit()]);
+        commits.any(|commit| Digest::of(&(&**commit, self.change, self.retries.len())).short() == attempt)
     }
 
     /// Whether the halt that `place` stores still holds.
-    pub fn is_in_force(&self, halt: &Halt, place: &Place, places: &[Place]) -> bool {
-        let Some(attempt) = Attempt::parse(&halt.attempt) else { return self.format_1.contains(&halt.attempt) };
+    pub fn is_active(&self, halt: &Halt, place: &Place, places: &[Place]) -> bool {
+        let Some(attempt) = Attempt::parse(&halt.attempt) else { return self.is_named_in_format_1(&halt.attempt) };
         let is_retried = self.retries.iter().any(|id| !attempt.retries.contains(id));
         let (wanted, halted) = match find(places, &halt.cluster) {
             Some(failed) => (target_of(failed), attempt.failed),
@@ -61,10 +64,10 @@ impl Attempts {
     }
 }
 
-fn find<'p, 'a>(places: &'p [Place<'a>], cluster: &str) -> Option<&'p Place<'a>> {
-    places.iter().find(|place| place.member.name() == cluster)
+fn find<'p>(places: &'p [Place], cluster: &str) -> Option<&'p Place> {
+    places.iter().find(|place| *place.member.id == *cluster)
 }
 
-fn target_of<'p>(place: &'p Place) -> Option<&'p str> {
+fn target_of(place: &Place) -> Option<&str> {
     place.target.as_ref().map(|target| target.digest.as_str())
 }

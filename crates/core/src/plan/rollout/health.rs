@@ -1,78 +1,167 @@
 //! How a rollout's objects are doing on one cluster.
 
-use super::{Basis, Place};
-use crate::api::binding::{self, EvictionReason};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::place::{Basis, Place};
+use super::version::fingerprint;
+use crate::api::binding::{Binding, EvictionReason};
 use crate::api::identity::Identity;
-use crate::plan::claim::{Entry, Held, State};
-use crate::plan::observed::ObservedObject;
-use crate::plan::{Inputs, Plan, WaitReason};
+use crate::plan::current;
+use crate::plan::decide::decided::{Decided, Decisions};
+use crate::plan::engine::{Reads, Topic};
+use crate::plan::place::placed::Placed;
+use crate::plan::place::recall::State;
+use crate::plan::stage::Pin;
+use crate::plan::work::WaitReason;
+
+/// Keeps the inventory small. Objects past it outlast a rollback.
+pub const RECORDED_OBJECTS: usize = 2000;
+
+pub const OUT_OF_REACH: &str = "the cluster to answer or be resumed";
 
 #[derive(Clone, PartialEq)]
 pub enum Health {
     /// It cannot be judged, so no deadline runs. With what it waits for.
     Unknown(String),
     /// With the first object that is not healthy.
-    Bad(String),
+    Bad(Identity),
     Good,
-    /// None of the templates is placed there.
-    Empty,
+    /// None of the templates is placed there, or it has no version to prove.
+    NothingToJudge,
 }
 
-pub const OUT_OF_REACH: &str = "the cluster to answer or be resumed";
+/// One variant whose changes go through the rollout.
+#[derive(Clone, Copy)]
+struct Template<'a> {
+    decided: &'a Decided,
+    placed: &'a Placed,
+    binding: &'a Binding,
+}
 
-impl Health {
-    pub fn of(inputs: &Inputs, plan: &Plan, members: &[&mut Entry], place: &Place) -> Self {
-        if !place.is_reachable() || place.basis == Basis::Unknown {
-            return Self::Unknown(OUT_OF_REACH.into());
-        }
-        let (name, trial) =
-            (place.member.name(), place.record.as_ref().and_then(|record| record.verification.as_ref()));
-        let is_excused = |identity| {
-            let digest = plan.current_copy(inputs.observed, name, identity).and_then(|copy| copy.digest);
-            place.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
-        };
-        // A version that cannot be placed, or that drove its workload off the cluster, has not been tried there.
-        let is_untried = |entry: &&&mut Entry| {
-            let has_fled = entry.binding.evictions().any(|eviction| {
-                matches!(eviction.reason, EvictionReason::ApplicationFailure | EvictionReason::Unschedulable)
-                    && eviction.from_cluster == name
-                    && trial.is_some_and(|trial| eviction.creation_timestamp > trial.since)
-            });
-            has_fled
-                || matches!(entry.state, State::Bound | State::Frozen)
-                    && !entry.is_retired
-                    && entry.binding.destinations().next().is_none()
-        };
-        let here =
-            || members.iter().filter(|entry| entry.homes().any(|home| home == name)).map(|entry| &entry.key.identity);
-        let down: Vec<_> = here()
-            .filter(|identity| !plan.is_up(inputs.observed, name, identity, false) && !is_excused(*identity))
-            .collect();
-        let is_suspended = |identity: &&&Identity| {
-            plan.work(name, identity).is_some_and(|work| work.hold == Some(WaitReason::Suspended))
-        };
-        let loses_any =
-            || members.iter().any(|entry| entry.is_retired && entry.binding.destinations().any(|home| home == name));
-        match members.iter().find(is_untried).map(|entry| &entry.key.identity).or(down.first().copied()) {
-            _ if let Some(identity) = down.iter().find(is_suspended) => {
-                Self::Unknown(format!("the suspension of {identity} to end"))
-            }
-            Some(identity) => Self::Bad(identity.to_string()),
-            None if here().next().is_some() || loses_any() => Self::Good,
-            None => Self::Empty,
-        }
+impl<'a> Template<'a> {
+    fn identity(self) -> &'a Identity {
+        &self.decided.identity
+    }
+
+    fn is_sent_to(self, cluster: &str) -> bool {
+        self.binding.destinations().any(|name| name == cluster)
     }
 }
 
-/// What a trial will excuse.
-pub fn excuse(copy: &ObservedObject) -> Option<String> {
-    copy.digest.filter(|_| copy.health != binding::Health::Healthy).map(|digest| digest.short())
+/// A rollout's templates. They are read only when asked about, so that their status does not plan a rollout at rest.
+pub struct Templates<'a> {
+    cx: &'a Reads<'a>,
+    decisions: &'a Decisions,
+    rollout: &'a str,
+    rows: OnceCell<Vec<Arc<Decided>>>,
 }
 
-/// An object that the cluster has, and that its version says nothing reliable about.
-pub fn stranded<'e>(members: &'e [&mut Entry], place: &Place) -> Option<&'e Identity> {
-    let (name, live) =
-        (place.member.name(), place.member.live.filter(|_| place.is_stored && place.basis != Basis::Head)?);
-    let unknown = members.iter().filter(|entry| matches!(entry.held.get(name), Some(Held::Unknown)));
-    unknown.map(|entry| &entry.key.identity).find(|identity| live.listed && live.copies.contains_key(*identity))
+impl<'a> Templates<'a> {
+    pub fn new(cx: &'a Reads<'a>, decisions: &'a Decisions, rollout: &'a str) -> Self {
+        Self { cx, decisions, rollout, rows: OnceCell::new() }
+    }
+
+    fn all(&self) -> impl Iterator<Item = Template<'_>> + Clone {
+        let rows = self.rows.get_or_init(|| {
+            self.decisions.tagged(self.cx, Topic::Rollout(self.rollout)).map(|(_, decided)| decided.clone()).collect()
+        });
+        let variants = rows.iter().flat_map(|decided| {
+            let each = decided.variants().iter().zip(&decided.bindings);
+            each.map(|(variant, binding)| Template { decided, placed: &variant.to.placed, binding })
+        });
+        variants
+            .filter(|template| template.placed.staged().rollout.as_ref().is_some_and(|own| *own.name == *self.rollout))
+    }
+
+    /// The one that a stored halt names.
+    pub fn named(&self, name: &str) -> Option<&Identity> {
+        self.all().map(Template::identity).find(|identity| identity.to_string() == name)
+    }
+
+    pub fn health(&self, place: &Place) -> Health {
+        if !place.is_reachable() || place.basis == Basis::Unknown {
+            return Health::Unknown(OUT_OF_REACH.into());
+        }
+        if !place.is_on_trial() {
+            return Health::NothingToJudge;
+        }
+        let cluster = &*place.member.id;
+        let sent = self.all().filter(|template| template.is_sent_to(cluster));
+        let here = sent.clone().filter(|template| !template.placed.staged().is_absent_from(cluster));
+        let down: Vec<_> = here.clone().filter(|template| !self.is_up_or_excused(*template, place)).collect();
+        let is_suspended = |template: &&Template| {
+            template.decided.work(cluster).is_some_and(|work| work.hold == Some(WaitReason::Suspended))
+        };
+        if let Some(template) = down.iter().find(is_suspended) {
+            return Health::Unknown(format!("the suspension of {} to end", template.identity()));
+        }
+        if let Some(template) = self.all().find(|template| is_untried(*template, place)).or(down.first().copied()) {
+            return Health::Bad(template.identity().clone());
+        }
+        let loses_any = sent.clone().any(|template| template.placed.staged().is_retired());
+        if here.clone().next().is_some() || loses_any { Health::Good } else { Health::NothingToJudge }
+    }
+
+    fn is_up_or_excused(&self, template: Template, place: &Place) -> bool {
+        let wanted = template.decided.wanted_on(&place.member.id);
+        let is_excused = || {
+            let digest = wanted.current_copy(self.cx).and_then(|copy| copy.digest);
+            place.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
+        };
+        wanted.is_up(self.cx) || is_excused()
+    }
+
+    /// The digests of the copies that are unhealthy, or still running as Jobs, before the cluster takes a change.
+    pub fn excuses(&self, cluster: &str) -> BTreeSet<String> {
+        let mut excuses = BTreeSet::new();
+        for template in self.all() {
+            if let Some(copy) = template.decided.wanted_on(cluster).current_copy(self.cx)
+                && !current::is_up(template.identity(), copy)
+                && excuses.len() < RECORDED_OBJECTS
+            {
+                excuses.extend(copy.digest.map(|digest| digest.short()));
+            }
+        }
+        excuses
+    }
+
+    /// Whether taking the change would alter anything that the cluster runs.
+    pub fn change_affects(&self, place: &Place) -> bool {
+        let cluster = &place.member.cluster;
+        self.all().filter(|template| template.is_sent_to(&cluster.name)).any(|template| {
+            let staged = template.placed.staged();
+            match staged.pin(&cluster.name) {
+                Some(Pin::At { claimed: old, cluster: as_it_was }) => {
+                    staged.is_retired() || fingerprint(old, as_it_was) != fingerprint(&staged.claimed, cluster)
+                }
+                Some(Pin::Absent) => !staged.is_retired(),
+                Some(Pin::Unknown) | None => true,
+            }
+        })
+    }
+
+    /// An object that the cluster has, and that its version says nothing reliable about.
+    pub fn stranded(&self, place: &Place) -> Option<&Identity> {
+        if !place.is_stored || place.basis == Basis::Head || !place.member.is_listed() {
+            return None;
+        }
+        let cluster = &place.member.id;
+        let unknown = self.all().filter(|template| template.placed.staged().pin(cluster) == Some(&Pin::Unknown));
+        unknown.map(Template::identity).find(|identity| self.cx.copy(cluster, identity).is_some())
+    }
+}
+
+/// A version that cannot be placed, or that drove its workload off the cluster, has not been tried there.
+fn is_untried(template: Template, place: &Place) -> bool {
+    let trial = place.record.as_ref().and_then(|record| record.verification.as_ref());
+    let has_fled = template.binding.evictions().any(|eviction| {
+        matches!(eviction.reason, EvictionReason::ApplicationFailure | EvictionReason::Unschedulable)
+            && *eviction.from_cluster == *place.member.id
+            && trial.is_some_and(|trial| eviction.creation_timestamp > trial.since)
+    });
+    let is_wanted =
+        matches!(template.placed.state, State::Bound | State::Frozen) && !template.placed.staged().is_retired();
+    has_fled || is_wanted && template.binding.destinations().next().is_none()
 }

@@ -1,98 +1,21 @@
-//! How many more replicas a cluster has room for: the least that any estimator finds, after this plan's reservations.
+//! How many more replicas a cluster has room for: the least that any estimator finds.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::sync::Arc;
-
-use crate::api::cluster::{FreeNodes, NodeClass, Quota};
+use super::attempt::{Estimate, Limit};
+use crate::api::cluster::{Capacity, Cluster, FreeNodes, NodeClass, Quota};
 use crate::api::quantity::{Quantity, Resources, add_times, amount};
 use crate::interpret::Requirements;
-use crate::plan::fleet::{Fleet, Member};
-use crate::plan::render::Facts;
 
 /// What Karmada's models assume of every node.
 const MODEL_PODS: i64 = 110;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Estimate {
-    pub replicas: u64,
-    pub limit: Limit,
-}
-
-impl Estimate {
-    pub fn is_unknown(&self) -> bool {
-        self.limit == Limit::Unknown
-    }
-}
-
-/// What runs out first.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Limit {
-    Unknown,
-    Resource { name: String, free: Quantity, each: Quantity },
-    Model,
-    NoMatchingNode,
-    Nodes,
-    Quota(String),
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unknown => write!(f, "capacity is not known"),
-            Self::Resource { name, free, each } => write!(f, "{free} {name} free, and a replica needs {each}"),
-            Self::Model => write!(f, "limited by its resource model"),
-            Self::NoMatchingNode => write!(f, "no node suits the pod's selectors and tolerations"),
-            Self::Nodes => write!(f, "limited by what single nodes have free"),
-            Self::Quota(name) => write!(f, "limited by ResourceQuota {name}"),
-        }
-    }
-}
-
-pub struct Ledger<'a> {
-    fleet: &'a Fleet<'a>,
-    accounts: HashMap<String, Account>,
-}
-
-/// Reservations are only noted until someone asks for an estimate: most plans never do.
-#[derive(Default)]
-struct Account {
-    noted: Vec<(Arc<Facts>, u32)>,
-    room: Option<Room>,
-}
-
-struct Room {
+/// What a cluster has free.
+#[derive(Clone)]
+pub struct Room {
     summary: Resources,
     modelled: Option<Vec<FreeNodes>>,
     classes: Option<Vec<NodeClass>>,
     omitted_labels: Vec<String>,
     quotas: Vec<Quota>,
-}
-
-impl<'a> Ledger<'a> {
-    pub fn new(fleet: &'a Fleet<'a>) -> Self {
-        Self { fleet, accounts: HashMap::new() }
-    }
-
-    pub fn reserve(&mut self, cluster: &str, facts: &Arc<Facts>, replicas: u32) {
-        if replicas > 0 {
-            self.accounts.entry(cluster.into()).or_default().noted.push((facts.clone(), replicas));
-        }
-    }
-
-    pub fn estimate(&mut self, cluster: &str, facts: &Facts) -> Estimate {
-        let account = self.accounts.entry(cluster.into()).or_default();
-        account.room = account.room.take().or_else(|| Room::of(self.fleet.get(cluster)?));
-        let (Some(room), Some(workload)) = (&mut account.room, &facts.workload) else {
-            return Estimate { replicas: 0, limit: Limit::Unknown };
-        };
-        for (facts, replicas) in account.noted.drain(..) {
-            if let Some(workload) = &facts.workload {
-                room.take(&workload.requirements, replicas.into());
-            }
-        }
-        room.estimate(&workload.requirements)
-    }
 }
 
 /// A replica's requests, with its pod slot.
@@ -158,14 +81,13 @@ fn charge(quota: &Quota, needs: &Requirements) -> Resources {
 }
 
 impl Room {
-    fn of(member: &Member) -> Option<Self> {
-        let capacity = &member.status.capacity;
+    pub fn of(cluster: &Cluster, capacity: &Capacity) -> Option<Self> {
         let totals = capacity.resource_summary.as_ref()?;
         let mut summary = totals.allocatable.clone();
         add_times(&mut summary, &totals.allocated, -1);
         add_times(&mut summary, &totals.allocating, -1);
         // The default grades are a coarse stand-in for nodes, so they yield to the real ones.
-        let spec = &member.cluster.spec;
+        let spec = &cluster.spec;
         let uses_models = !totals.allocatable_modelings.is_empty()
             && (capacity.node_classes.is_none() || !spec.resource_models.is_empty());
         let nodes_of = |(grade, mut free): (u32, Resources)| {
@@ -182,7 +104,7 @@ impl Room {
         })
     }
 
-    fn estimate(&self, needs: &Requirements) -> Estimate {
+    pub fn estimate(&self, needs: &Requirements) -> Estimate {
         let each = demand(needs);
         let by_summary = |each: &Resources| {
             let (replicas, name) = fit(&self.summary, each)?;
@@ -216,7 +138,7 @@ impl Room {
             .unwrap_or(Estimate { replicas: 0, limit: Limit::Unknown })
     }
 
-    fn take(&mut self, needs: &Requirements, replicas: u64) {
+    pub fn take(&mut self, needs: &Requirements, replicas: u64) {
         let each = demand(needs);
         add_times(&mut self.summary, &each, -i128::from(replicas));
         if let Some(nodes) = &mut self.modelled {

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{Candidate, Failure, Mode, Request, Shares, apportion};
+use super::apportion::apportion;
+use super::attempt::{Failure, Shares, total};
+use super::request::{Candidate, Mode, Request, no_room};
 use crate::api::placement::{StaticWeight, Strategy};
 
 pub fn divide(request: &Request, selected: Vec<Candidate>) -> Result<Shares, Failure> {
@@ -17,10 +19,14 @@ pub fn divide(request: &Request, selected: Vec<Candidate>) -> Result<Shares, Fai
         return Ok(each(if holders.is_empty() { &selected } else { &holders }));
     }
     let mut shares = match request.placement.strategy() {
-        Strategy::StaticWeight(rules) => by_static_weight(request, rules, &selected),
+        Strategy::StaticWeight(rules) => by_static_weight(request, rules, &selected)?,
         _ => by_tier(request, &selected)?,
     };
     shares.retain(|_, replicas| *replicas > 0);
+    let template = request.template;
+    if shares.len() > 1 && template.identity.kind.is_job() && template.object["spec"]["completionMode"] == "Indexed" {
+        return Err(Failure::IndexedJob);
+    }
     Ok(shares)
 }
 
@@ -45,14 +51,31 @@ fn named(clusters: &[(&str, u64, u64)], counts: Vec<u64>) -> Shares {
     clusters.iter().zip(counts).map(|((name, ..), count)| (name.to_string(), count as u32)).collect()
 }
 
-fn by_static_weight(request: &Request, rules: &[StaticWeight], selected: &[Candidate]) -> Shares {
+fn by_static_weight(request: &Request, rules: &[StaticWeight], selected: &[Candidate]) -> Result<Shares, Failure> {
     let replicas = u64::from(request.replicas());
-    let keeps = request.run.mode == Mode::TopUp && selected.iter().map(|c| c.held).sum::<u64>() <= replicas;
-    let weights = selected.iter().zip(static_weights(rules, selected));
-    let clusters: Vec<_> =
-        weights.map(|(c, weight)| (c.cluster.name.as_str(), weight, if keeps { c.held } else { 0 })).collect();
-    let missing = replicas - clusters.iter().map(|(.., held)| held).sum::<u64>();
-    named(&clusters, apportion(&request.template.identity, &clusters, missing))
+    let held: u64 = selected.iter().map(|candidate| candidate.held).sum();
+    let keeps = request.run.mode == Mode::TopUp && held <= replicas;
+    let mut open: Vec<_> = selected.iter().zip(static_weights(rules, selected)).collect();
+    // A closed cluster whose weight would give it more stays at what it has, and the others divide the rest.
+    let mut capped = Shares::new();
+    loop {
+        let clusters: Vec<_> =
+            open.iter().map(|(c, weight)| (c.cluster.name.as_str(), *weight, if keeps { c.held } else { 0 })).collect();
+        let missing = replicas.saturating_sub(total(&capped) + clusters.iter().map(|(.., held)| held).sum::<u64>());
+        let mut shares = named(&clusters, apportion(&request.template.identity, &clusters, missing));
+        let is_over = |c: &Candidate| c.is_closed && u64::from(shares[&c.cluster.name]) > c.held;
+        if let Some(index) = open.iter().position(|(candidate, _)| is_over(candidate)) {
+            let (candidate, _) = open.remove(index);
+            capped.insert(candidate.cluster.name.clone(), candidate.held as u32);
+            continue;
+        }
+        let has_capped = !capped.is_empty();
+        shares.extend(capped);
+        if !has_capped || total(&shares) == replicas {
+            return Ok(shares);
+        }
+        return Err(no_room(replicas, total(&shares), selected));
+    }
 }
 
 /// Each overflow tier takes what it has room for, in order. Without overflow there is one tier.
@@ -69,7 +92,7 @@ fn by_tier(request: &Request, selected: &[Candidate]) -> Result<Shares, Failure>
         shares.extend(by_capacity(request, &clusters, amount)?);
         unplaced -= amount;
     }
-    if unplaced > 0 { Err(Failure::no_room(replicas, replicas - unplaced, selected)) } else { Ok(shares) }
+    if unplaced > 0 { Err(no_room(replicas, replicas - unplaced, selected)) } else { Ok(shares) }
 }
 
 fn by_capacity(request: &Request, selected: &[Candidate], replicas: u64) -> Result<Shares, Failure> {
@@ -82,7 +105,7 @@ fn by_capacity(request: &Request, selected: &[Candidate], replicas: u64) -> Resu
     };
     let room = selected.iter().map(weight).sum();
     if room < amount {
-        return Err(Failure::no_room(amount, room, selected));
+        return Err(no_room(amount, room, selected));
     }
     let mut takers: Vec<&Candidate> = selected.iter().collect();
     if matches!(request.placement.strategy(), Strategy::Aggregated) {

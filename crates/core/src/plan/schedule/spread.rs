@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Candidate, Failure, Request};
+use super::attempt::Failure;
+use super::request::{Candidate, Request, no_room};
 use crate::api::cluster::Cluster;
 use crate::api::placement::{SpreadConstraint, SpreadField};
 
@@ -53,7 +54,7 @@ pub fn allows(request: &Request, clusters: &[&Cluster]) -> bool {
     })
 }
 
-fn group_count(constraint: &SpreadConstraint, clusters: &[&Cluster]) -> usize {
+pub fn group_count(constraint: &SpreadConstraint, clusters: &[&Cluster]) -> usize {
     clusters.iter().filter_map(|cluster| constraint.group_of(cluster)).collect::<BTreeSet<_>>().len()
 }
 
@@ -71,7 +72,7 @@ fn by_cluster<'a>(request: &Request, ranked: &[Candidate<'a>], max: usize) -> Re
             std::mem::swap(roomiest, &mut chosen[position]);
         }
     }
-    if room(&chosen) < needed { Err(Failure::no_room(needed, room(&chosen), &chosen)) } else { Ok(chosen) }
+    if room(&chosen) < needed { Err(no_room(needed, room(&chosen), &chosen)) } else { Ok(chosen) }
 }
 
 struct Group<'a, 'b> {

@@ -1,5 +1,6 @@
 //! Planning from repositories and observations written in the test.
 
+mod costs;
 mod digests;
 mod failover;
 mod files;
@@ -12,12 +13,19 @@ mod scheduling;
 mod simulation;
 mod world;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::interpret::{Answer, Calls, Provider, Request};
+use crate::api::binding::Binding;
+use crate::api::checkpoint::Checkpoint;
+use crate::api::identity::Identity;
+use crate::desired::Desired;
+use crate::interpret::{Answer, Calls, Interpreter, Provider, Request};
 use crate::published::Status;
-use crate::time::at_second;
+use crate::time::{Timestamp, at_second};
 use files::load;
 
 struct NoCalls;
@@ -73,10 +81,10 @@ const AGGREGATED: &str = "replicaScheduling: {replicaDivisionPreference: Aggrega
 /// A repository, what is observed, and a clock. Each plan is observed by the next.
 #[derive(Default)]
 struct Bench {
-    desired: Desired,
+    desired: Arc<Desired>,
     observed: Observed,
     options: Options,
-    memo: PlanCache,
+    planner: Planner,
     second: i64,
 }
 
@@ -88,7 +96,7 @@ impl Bench {
     }
 
     fn commit(&mut self, parts: &[&[Value]]) {
-        self.desired = load(&[("all.json", &stream(&parts.concat()))]).unwrap();
+        self.desired = load(&[("all.json", &stream(&parts.concat()))]).unwrap().into();
     }
 
     fn set_status(&mut self, name: &str, status: Value) {
@@ -118,10 +126,12 @@ impl Bench {
     fn plan(&mut self) -> Plan {
         let interpreter = Interpreter::new(&self.desired, self.observed.apis(), Arc::new(NoCalls));
         let (desired, observed, options) = (&self.desired, &self.observed, &self.options);
-        let plan = plan(
-            &Inputs { desired, observed, interpreter: &interpreter, options, now: at_second(self.second) },
-            &mut self.memo,
-        );
+        let inputs = Inputs { desired, observed, interpreter: &interpreter, options, now: at_second(self.second) };
+        self.planner.update(&inputs);
+        let plan = self.planner.plan().clone();
+        if let Some(difference) = plan.difference_from(&super::plan(&inputs)) {
+            panic!("the incremental plan differs from a fresh one: {difference}");
+        }
         self.observed = Observed { live: std::mem::take(&mut self.observed.live), ..plan.observed() };
         plan
     }

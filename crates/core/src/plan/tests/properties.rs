@@ -58,7 +58,7 @@ impl Case {
             .collect();
         let desired =
             load(&files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect::<Vec<_>>()).unwrap();
-        let mut bench = Bench { desired, ..Bench::default() };
+        let mut bench = Bench { desired: desired.into(), ..Bench::default() };
         for (name, cpus) in &self.free {
             bench.set_free_cpus(&[(name, *cpus)]);
         }

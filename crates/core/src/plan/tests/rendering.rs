@@ -149,7 +149,7 @@ fn variants_may_share_an_identity_but_not_a_cluster() {
             ("us/web.json", overlay("us", 2, us_clusters)),
         ];
         Bench {
-            desired: load(&files.each_ref().map(|(path, text)| (*path, text.as_str()))).unwrap(),
+            desired: load(&files.each_ref().map(|(path, text)| (*path, text.as_str()))).unwrap().into(),
             ..Bench::default()
         }
         .plan()

@@ -62,8 +62,8 @@ impl World {
         self.bench.commit(&[&self.clusters, &[fleet], documents]);
         let (options, id) = (&mut self.bench.options, format!("c{}", self.history.len()));
         options.previous_commit =
-            Some(std::mem::replace(&mut options.commit, id.clone())).filter(|last| !last.is_empty());
-        self.history.insert(id, Arc::new(self.bench.desired.clone()));
+            Some(std::mem::replace(&mut options.commit, id.as_str().into())).filter(|last| !last.is_empty());
+        self.history.insert(id, self.bench.desired.clone());
     }
 
     /// A restart: only what the status store holds survives.
@@ -90,8 +90,8 @@ impl World {
             &mut Vec::new(),
         );
         assert_eq!(read.bindings, status.bindings);
-        (self.bench.observed, self.bench.memo, self.probes) =
-            (Observed { decisions, ..read.observed() }, PlanCache::default(), BTreeMap::new());
+        (self.bench.observed, self.bench.planner, self.probes) =
+            (Observed { decisions, ..read.observed() }, Planner::default(), BTreeMap::new());
     }
 
     pub fn forget_status(&mut self) {

@@ -79,7 +79,7 @@ impl Comparison<'_> {
             .held
             .iter()
             .filter_map(|(identity, reason)| self.removal(identity, Action::Delete, Some(reason.to_string())));
-        let leaving = planned.leaving.iter().filter_map(|identity| self.removal(identity, Action::Delete, None));
+        let leaving = planned.leaving.keys().filter_map(|identity| self.removal(identity, Action::Delete, None));
         writes.chain(removals).chain(held).chain(leaving).collect()
     }
 
@@ -120,7 +120,7 @@ impl Comparison<'_> {
     /// Whether `replicas` is what a binding assigns to this cluster, and so what the table shows.
     fn is_assigned_share(&self, identity: &Identity, replicas: &Value) -> bool {
         let mut targets = self.head.plan.bindings_of(identity).filter_map(|binding| binding.target(self.cluster));
-        targets.any(|target| target.replicas > 0 && *replicas == target.replicas)
+        targets.any(|target| target.replicas > 0 && *replicas == target.wanted_replicas())
     }
 
     /// `None` for an object that the base does not declare.

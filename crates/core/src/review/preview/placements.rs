@@ -66,7 +66,7 @@ pub(super) fn compare(base: Revision, head: Revision, changes: &[Change], risks:
 
 fn shares(revision: Revision, identity: &Identity) -> Shares {
     let targets = revision.plan.bindings_of(identity).flat_map(|binding| &binding.spec.clusters);
-    targets.map(|target| (target.name.clone(), target.replicas)).collect()
+    targets.map(|target| (target.name.clone(), target.wanted_replicas())).collect()
 }
 
 /// Where Flotilla does not write the count, as with an autoscaler, the count stays as it was before.

@@ -1,0 +1,84 @@
+//! Finishing a binding once its works are known: ending the evictions and moves that are over.
+//!
+//! The copies that this frees go in the next round. A cluster that is wanted again is thus rescheduled first.
+
+use std::time::Duration;
+
+use super::decided::Decided;
+use crate::api::binding::{Binding, Eviction, EvictionReason};
+use crate::api::propagation::PurgeMode;
+use crate::plan::catalog::claim::Claimed;
+use crate::plan::engine::Reads;
+use crate::plan::place::recall::State;
+use crate::plan::render::works::RenderedVariant;
+use crate::problem::Code;
+use crate::time::after;
+
+const DEFAULT_GRACE_SECONDS: u32 = 600;
+
+pub fn finish_binding(cx: &Reads, decided: &Decided, variant: &RenderedVariant) -> Binding {
+    let mut binding = Binding::clone(&variant.to.binding);
+    if variant.to.placed.state == State::Bound {
+        end_evictions(cx, decided, variant.claimed(), &mut binding);
+        end_move(cx, decided, variant.claimed(), &mut binding);
+        for target in &mut binding.spec.clusters {
+            if !variant.untouched.contains(target.name.as_str()) {
+                target.overridden_replicas = variant.overridden_replicas.get(&target.name).copied();
+            }
+        }
+    }
+    binding.spec.held_at.clear();
+    if let Some(rollout) = &variant.to.placed.staged().rollout {
+        for name in variant.to.binding.destinations() {
+            binding.spec.held_at.extend(rollout.held_at.get(name).map(|commit| (name.clone(), commit.clone())));
+        }
+    }
+    binding
+}
+
+/// Ends each eviction whose old copy is no longer needed, or is gone.
+fn end_evictions(cx: &Reads, decided: &Decided, claimed: &Claimed, binding: &mut Binding) {
+    let spec = &mut binding.spec;
+    if spec.graceful_eviction_tasks.is_empty() {
+        return;
+    }
+    let is_replaced =
+        !spec.clusters.is_empty() && spec.clusters.iter().all(|target| decided.wanted_on(&target.name).is_healthy(cx));
+    let stated = claimed.policy.as_ref().and_then(|policy| policy.spec.failover.application.as_ref());
+    let grace = stated.and_then(|stated| stated.grace_period_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
+    let is_over = |task: &mut Eviction| {
+        if cx.fleet().get(&task.from_cluster).is_some_and(|member| cx.lacks(member, &claimed.key.identity)) {
+            return true;
+        }
+        if matches!(task.purge_mode, PurgeMode::Never | PurgeMode::Directly) {
+            return false;
+        }
+        let has_grace = task.reason == EvictionReason::ApplicationFailure;
+        is_replaced || has_grace && cx.is_due(after(task.creation_timestamp, Duration::from_secs(grace.into())))
+    };
+    let ended: Vec<_> = spec.graceful_eviction_tasks.extract_if(.., is_over).collect();
+    if !ended.is_empty() {
+        spec.past_evictions.extend(ended);
+        cx.plan_again();
+    }
+}
+
+fn end_move(cx: &Reads, decided: &Decided, claimed: &Claimed, binding: &mut Binding) {
+    let Some(moving) = &binding.spec.moving else { return };
+    let awaited: Vec<_> =
+        moving.to.iter().map(String::as_str).filter(|name| !decided.wanted_on(name).is_up(cx)).collect();
+    if awaited.is_empty() {
+        binding.spec.moving = None;
+        cx.plan_again();
+        return;
+    }
+    let limit = cx.settings().moves.stuck_after;
+    if cx.is_due(after(moving.since, limit.0)) {
+        let from = Vec::from_iter(moving.from.keys().map(String::as_str)).join(", ");
+        let to = awaited.join(", ");
+        let cause =
+            format!("its move is stuck: after {limit} it is not healthy on {to}, so it keeps its replicas on {from}");
+        let hint = "fix it there, revert the move, or set moves.makeBeforeBreak to false in the Fleet";
+        claimed.fail(cx, Code::MoveStuck, cause, hint);
+    }
+}

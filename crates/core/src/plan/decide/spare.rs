@@ -1,0 +1,140 @@
+//! The intent for a live copy that has no work. Only one that the plan positively does not want is removed.
+
+use super::decided::{Intent, KeepReason, RemoveReason, Removing};
+use crate::api::identity::Identity;
+use crate::api::propagation::PurgeMode;
+use crate::desired::RenderedRelease;
+use crate::plan::current::Wanted;
+use crate::plan::engine::{Reads, Topic};
+use crate::plan::interpret::Interpretations;
+use crate::plan::observed::ObservedObject;
+use crate::plan::place::recall::State;
+use crate::plan::render::works::{Rendered, RenderedVariant, Renders};
+use crate::plan::rollout::pin::Pins;
+use crate::plan::work::WaitReason;
+
+pub struct Pruner<'a> {
+    pub cx: &'a Reads<'a>,
+    pub pins: &'a Pins,
+    pub interpretations: &'a Interpretations,
+    pub renders: &'a Renders,
+    pub identity: &'a Identity,
+    pub rendered: Option<&'a Rendered>,
+}
+
+impl Pruner<'_> {
+    pub fn intent(&self, cluster: &str, copy: &ObservedObject) -> Intent {
+        if copy.paused {
+            return Intent::Keep(KeepReason::Paused);
+        }
+        if self.has_work_in_other_scope(cluster) {
+            return Intent::Keep(KeepReason::OtherScope);
+        }
+        let variants = self.rendered.into_iter().flat_map(|rendered| &rendered.variants);
+        let variants: Vec<_> = variants.filter(|variant| !variant.to.placed.staged().is_absent_from(cluster)).collect();
+        if variants.is_empty() {
+            return match self.doubt(cluster, &copy.stamp.release).or_else(|| self.locked_successor(cluster)) {
+                Some(reason) => Intent::Keep(reason),
+                None => Intent::Remove(Removing { reason: RemoveReason::LeftGit, awaits_replacement: false }),
+            };
+        }
+        let is_meant_for_here = |variant: &&&RenderedVariant| {
+            variant.untouched.contains(cluster) || variant.to.binding.destinations().any(|name| name == cluster)
+        };
+        if let Some(variant) = variants.iter().find(is_meant_for_here) {
+            let is_frozen = variant.to.placed.state == State::Frozen;
+            return Intent::Keep(if is_frozen { KeepReason::Frozen } else { KeepReason::NotRendered });
+        }
+        let own = variants.iter().find(|variant| *variant.claimed().key.path == *copy.stamp.path);
+        let relevant = own.map_or(&variants[..], std::slice::from_ref);
+        let intents = relevant.iter().map(|variant| self.intent_under(variant, cluster, copy));
+        intents.min_by_key(boldness).unwrap_or(Intent::Keep(KeepReason::Frozen))
+    }
+
+    /// If members and the repository disagree on a kind's scope, one object goes by two identities.
+    fn has_work_in_other_scope(&self, cluster: &str) -> bool {
+        let namespace = if self.identity.namespace.is_empty() { "default" } else { "" };
+        let other = Identity { namespace: namespace.into(), ..self.identity.clone() };
+        self.renders.get(self.cx, &other).is_some_and(|rendered| rendered.works.get(cluster).is_some())
+    }
+
+    /// Why an object with no template may be wanted on a cluster all the same. `release` is the one that it came from.
+    pub fn doubt(&self, cluster: &str, release: &str) -> Option<KeepReason> {
+        let cx = self.cx;
+        let namespace = &*self.identity.namespace;
+        let charts = cx.charts();
+        let lacks_cluster =
+            |rendered: &RenderedRelease| rendered.clusters.get(cluster).is_some_and(|r| r.done().is_none());
+        for rendered in charts.unrendered.iter().filter(|rendered| lacks_cluster(rendered)) {
+            // A release that has left Git may have been renamed.
+            let may_be_its_own =
+                rendered.release.name() == release || !release.is_empty() && !charts.releases.contains(release);
+            if may_be_its_own || ["", target_namespace(rendered)].contains(&namespace) {
+                return Some(KeepReason::ChartUnrendered);
+            }
+        }
+        let may_be_staged = self.pins.tagged(cx, Topic::Cluster(cluster)).any(|(_, pinned)| {
+            let scope = &*pinned.policy.identity.namespace;
+            scope.is_empty() || scope == namespace || namespace.is_empty() || !release.is_empty()
+        });
+        // A copy whose version is not known may refer to anything in its namespace.
+        let may_be_referred_to = self.interpretations.has_tagged(cx, Topic::NamespaceOn(namespace, cluster));
+        (may_be_staged || may_be_referred_to).then_some(KeepReason::VersionUnknown)
+    }
+
+    fn locked_successor(&self, cluster: &str) -> Option<KeepReason> {
+        let alike = self.renders.tagged(self.cx, Topic::KindIn(&self.identity.kind, &self.identity.namespace));
+        let mut works = alike.filter_map(|(_, rendered)| rendered.works.get(cluster));
+        works.any(|work| matches!(work.hold, Some(WaitReason::Locked(_)))).then_some(KeepReason::SuccessorLocked)
+    }
+
+    fn intent_under(&self, variant: &RenderedVariant, cluster: &str, copy: &ObservedObject) -> Intent {
+        let placed = &variant.to.placed;
+        let binding = &variant.to.binding;
+        let reason = variant.to.evicted.get(cluster).map_or(RemoveReason::Moved, |time| RemoveReason::Evicted(*time));
+        let remove = |awaits_replacement| Intent::Remove(Removing { reason, awaits_replacement });
+        let has_lost_policy = placed.claimed().release.is_some() && placed.claimed().policy.is_none();
+        let task = binding.spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster);
+        let is_unscheduled = binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
+        let is_moving = binding.spec.moving.as_ref().is_some_and(|moving| moving.from.contains_key(cluster));
+        match (placed.state, task) {
+            (State::Skipped, _) => Intent::Keep(KeepReason::Skipped),
+            (State::Frozen, _) => Intent::Keep(KeepReason::Frozen),
+            _ if has_lost_policy && !placed.follows_release => Intent::Keep(KeepReason::NoPolicy),
+            _ if copy.stamp.dependency => remove(false),
+            (State::Unclaimed, _) => Intent::Keep(KeepReason::NoPolicy),
+            (_, Some(task)) if task.purge_mode == PurgeMode::Directly => remove(false),
+            (_, Some(_)) => Intent::Keep(KeepReason::Evicting),
+            _ if is_unscheduled => Intent::Keep(KeepReason::Unschedulable),
+            _ => remove(is_moving || !self.is_replaced(variant)),
+        }
+    }
+
+    /// A move rests on the receivers' own word that they have the template.
+    fn is_replaced(&self, variant: &RenderedVariant) -> bool {
+        let has_it = |cluster: &str| {
+            let work = self.rendered.and_then(|rendered| rendered.works.get(cluster));
+            Wanted { cluster, identity: self.identity, work: work.map(|work| &**work) }.current_copy(self.cx).is_some()
+        };
+        let targets = &variant.to.binding.spec.clusters;
+        let has_every_share =
+            || targets.iter().all(|target| has_it(&target.name) || self.cx.fleet().is_down(&target.name));
+        targets.iter().any(|target| has_it(&target.name)) && (!variant.to.placed.is_divided || has_every_share())
+    }
+}
+
+/// Where a chart's objects go unless they name a namespace.
+fn target_namespace(rendered: &RenderedRelease) -> &str {
+    let release = &rendered.release.template;
+    release.object["spec"]["targetNamespace"].as_str().unwrap_or(&release.identity.namespace)
+}
+
+/// Of several variants' intents for one copy, the most cautious wins.
+fn boldness(intent: &Intent) -> u8 {
+    match intent {
+        Intent::Remove(Removing { awaits_replacement: true, .. }) => 1,
+        Intent::Remove(Removing { reason: RemoveReason::Evicted(_), .. }) => 3,
+        Intent::Remove(_) => 2,
+        _ => 0,
+    }
+}

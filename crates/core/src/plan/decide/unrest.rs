@@ -1,0 +1,67 @@
+//! Whether an object's copy on a cluster may need things that its template does not name, or is about to leave.
+
+use super::decided::{Intent, KeepReason, Unrest};
+use crate::api::binding::Health;
+use crate::api::identity::Identity;
+use crate::api::kinds;
+use crate::json::number;
+use crate::plan::engine::Reads;
+use crate::plan::fleet::Member;
+use crate::plan::observed::ObservedObject;
+use crate::plan::place::recall::State;
+use crate::plan::render::works::Rendered;
+
+/// `None` if the copy is at rest, or is of a kind that uses no other objects.
+pub fn unrest(
+    cx: &Reads,
+    identity: &Identity,
+    rendered: &Rendered,
+    member: &Member,
+    intent: Option<&Intent>,
+) -> Option<Unrest> {
+    let kind = &identity.kind;
+    let has_pods = kinds::pod_spec_pointer(kind).is_some();
+    let is_custom = !has_pods && kinds::is_namespaced(kind).is_none();
+    if !has_pods && !is_custom && &*kind.kind != "Ingress" {
+        return None;
+    }
+    if member.cannot_list(kind) {
+        return Some(Unrest { is_left_as_it_is: true, ..Unrest::default() });
+    }
+    let copy = cx.copy(&member.id, identity)?;
+    let mut unrest = Unrest::default();
+    if let Some(work) = rendered.works.get(&member.id) {
+        let is_behind = copy.digest != Some(work.manifest.digest);
+        unrest.is_left_as_it_is = is_behind && (work.hold.is_some() || copy.paused);
+        unrest.is_outdated = is_behind;
+        unrest.has_old_pods = has_pods && copy.ready_replicas() > 0 && (is_behind || is_rolling(copy));
+    } else {
+        unrest.is_left_as_it_is = rendered.variants.iter().any(|variant| {
+            let placed = &variant.to.placed;
+            let has_unknown_references = is_custom && placed.interpreted.facts.is_none();
+            placed.state == State::Frozen || variant.untouched.contains(&member.id) || has_unknown_references
+        });
+    }
+
+    let is_staying = !matches!(intent, Some(Intent::Remove(_))) && !copy.terminating;
+    for variant in rendered.variants.iter().filter(|variant| has_pods || variant.to.placed.workload.is_some()) {
+        let (true, Some(policy)) = (is_staying, &variant.claimed().policy) else { continue };
+        let binding = &variant.to.binding;
+        let mut evictions = member.evictions(&policy.spec.placement.cluster_tolerations, &cx.settings().failover);
+        let is_to_be_evicted = binding.target(&member.id).is_some() && evictions.next().is_some();
+        unrest.is_evicted |= intent == Some(&Intent::Keep(KeepReason::Evicting));
+        unrest.is_draining |= unrest.is_evicted || is_to_be_evicted;
+        unrest.is_unplaced |= binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
+    }
+    (unrest != Unrest::default()).then_some(unrest)
+}
+
+/// Whether a workload has yet to replace some of its pods. Just after a write its status is still that of the old
+/// version, with every pod ready, and only its health shows that.
+fn is_rolling(copy: &ObservedObject) -> bool {
+    let count =
+        |field: &str, daemon_set_field: &str| number(&copy.status[field]).max(number(&copy.status[daemon_set_field]));
+    let all = count("replicas", "desiredNumberScheduled");
+    let updated = count("updatedReplicas", "updatedNumberScheduled");
+    copy.health == Health::Unhealthy && (updated < all || copy.ready_replicas() >= all)
+}

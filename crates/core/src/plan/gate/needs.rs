@@ -1,0 +1,279 @@
+//! Nothing is taken away while something still needs it, or before its replacement serves.
+//!
+//! Members do not report what their pods use. Where a template cannot tell either, as when a workload has left Git or
+//! is in mid-change, whatever is in the workload's namespace counts as used.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::brake::BrakeReason;
+use super::candidate::{Candidate, Candidates, Scene};
+use crate::api::identity::Identity;
+use crate::api::ids::RolloutId;
+use crate::api::services::{BACKEND_PREFIX, IMPORT_PREFIX};
+use crate::plan::catalog::references::{may_refer, references_in};
+use crate::plan::decide::decided::{Decided, Intent, RemoveReason, Unrest, topic};
+use crate::plan::decide::departures::serves;
+use crate::plan::engine::Topic;
+use crate::plan::follow::links::LinkTable;
+use crate::plan::sequence::hooks::HookTable;
+use crate::problem::Code;
+
+/// Marks each candidate that is needed, and drops those that are to be kept.
+pub fn check<'a>(scene: Scene<'a>, links: &'a LinkTable, hooks: &HookTable, candidates: &mut Candidates<'a>) {
+    let mut needs = Needs { scene, links, unrest: HashMap::new(), arrivals: HashMap::new() };
+    for candidate in candidates.values_mut() {
+        needs.await_successor(candidate);
+        needs.await_restless_workloads(candidate);
+        needs.await_new_users(candidate);
+    }
+    await_leaving_workloads(candidates);
+    needs.follow_users(candidates);
+    for candidate in candidates.values_mut().filter(|candidate| !candidate.copy.stamp.release.is_empty()) {
+        let steps = hooks.get(scene.cx, &candidate.copy.stamp.release).and_then(|hooks| hooks.0.get(&scene.member.id));
+        if let Some(awaited) = steps.and_then(|steps| steps.awaited.as_ref()) {
+            candidate.wait_for(|| awaited.clone());
+        }
+    }
+    candidates.retain(|_, candidate| !candidate.is_kept);
+}
+
+/// The objects that refer to one, in any version that is in use.
+pub fn users_of<'a>(scene: Scene<'a>, links: &'a LinkTable, decided: &'a Decided) -> Vec<&'a Identity> {
+    if decided.rendered.is_none() {
+        return links.tagged(scene.cx, Topic::Object(&decided.identity)).map(|(user, _)| &**user).collect();
+    }
+    decided.variants().iter().flat_map(|variant| &variant.to.users).map(|user| &**user).collect()
+}
+
+/// For each kind of unrest in one namespace, the first object that has it.
+#[derive(Default)]
+struct Restless<'a> {
+    evicted: Option<&'a Identity>,
+    draining: Option<&'a Identity>,
+    unplaced: Option<&'a Identity>,
+    outdated: Option<&'a Identity>,
+    left_as_it_is: Option<&'a Identity>,
+    with_old_pods: Option<&'a Identity>,
+}
+
+impl<'a> Restless<'a> {
+    fn add(&mut self, identity: &'a Identity, unrest: Unrest) {
+        for (first, has_it) in [
+            (&mut self.evicted, unrest.is_evicted),
+            (&mut self.draining, unrest.is_draining),
+            (&mut self.unplaced, unrest.is_unplaced),
+            (&mut self.outdated, unrest.is_outdated),
+            (&mut self.left_as_it_is, unrest.is_left_as_it_is),
+            (&mut self.with_old_pods, unrest.has_old_pods),
+        ] {
+            if has_it {
+                first.get_or_insert(identity);
+            }
+        }
+    }
+}
+
+struct Needs<'a> {
+    scene: Scene<'a>,
+    links: &'a LinkTable,
+    // These spare looking through a namespace again for each of its candidates.
+    unrest: HashMap<&'a str, Restless<'a>>,
+    arrivals: HashMap<(Topic<'static>, Option<&'a RolloutId>), Option<&'a Decided>>,
+}
+
+impl<'a> Needs<'a> {
+    /// A workload that was renamed, or moved to another namespace, serves until the new one is healthy.
+    fn await_successor(&mut self, candidate: &mut Candidate<'a>) {
+        let identity = candidate.identity();
+        let is_serving = serves(&identity.kind) && candidate.copy.serves_more_than(0);
+        if candidate.reason != RemoveReason::LeftGit || !is_serving || candidate.copy.prune_disabled {
+            return;
+        }
+        let scene = self.scene;
+        let cluster = &scene.member.id;
+        let mut rollouts =
+            candidate.decided.variants().iter().filter_map(|variant| variant.to.placed.staged().rollout.as_ref());
+        let rolled_back_by = rollouts.find(|rollout| !rollout.is_retired).map(|rollout| &rollout.name);
+        let is_awaited = |decided: &&Decided| {
+            let arrival = decided.arrival.as_ref();
+            arrival.is_some_and(|arrival| {
+                arrival.awaited_on.contains(cluster) && arrival.returns_with.as_ref() == rolled_back_by
+            })
+        };
+        for topic in topic::arrivals_for(identity) {
+            let known = self.arrivals.entry((topic, rolled_back_by));
+            let successor = *known.or_insert_with(|| scene.tagged(topic).find(is_awaited));
+            let Some(successor) = successor else { continue };
+            candidate.wait_for(|| format!("{} to be healthy", successor.identity));
+            if successor.arrival.as_ref().is_some_and(|arrival| arrival.is_stuck) {
+                candidate.hold = Some(BrakeReason::NotReplaced(successor.identity.to_string()));
+            }
+        }
+    }
+
+    fn restless(&mut self, namespace: &'a str) -> &Restless<'a> {
+        let scene = self.scene;
+        self.unrest.entry(namespace).or_insert_with(|| {
+            let mut restless = Restless::default();
+            for decided in scene.tagged(Topic::NamespaceOn(namespace, &scene.member.id)) {
+                restless.add(&decided.identity, decided.unrest.get(&scene.member.id).copied().unwrap_or_default());
+            }
+            restless
+        })
+    }
+
+    fn await_restless_workloads(&mut self, candidate: &mut Candidate<'a>) {
+        let identity = candidate.identity();
+        let restless = self.restless(&identity.namespace);
+        let is_dependency = candidate.copy.stamp.dependency;
+        if is_dependency && candidate.reason != RemoveReason::LeftGit {
+            candidate.is_kept |= restless.left_as_it_is.is_some();
+            if let Some(user) = restless.outdated {
+                candidate.wait_for(|| format!("{user} to be updated"));
+            }
+        }
+        let can_be_mounted =
+            matches!(identity.kind.pair(), ("", "ConfigMap" | "Secret" | "ServiceAccount" | "PersistentVolumeClaim"));
+        if can_be_mounted && let Some(user) = restless.with_old_pods {
+            candidate.wait_for(|| format!("{user} to replace its old pods"));
+        }
+        if candidate.decided.is_workload() || identity.namespace.is_empty() {
+            return;
+        }
+        match candidate.reason {
+            RemoveReason::Evicted(_) => candidate.is_kept |= restless.draining.is_some(),
+            RemoveReason::Moved => {
+                if let Some(user) = restless.unplaced {
+                    candidate.wait_for(|| format!("{user} to be placed"));
+                }
+            }
+            // An evicted workload is not updated, and may still use what has left Git since.
+            RemoveReason::LeftGit => {
+                if is_dependency && let Some(user) = restless.evicted {
+                    candidate.wait_for(|| format!("{user} to leave"));
+                }
+            }
+        }
+    }
+
+    /// What Flotilla or Kustomize has made under a new name stays until its users have changed over.
+    fn await_new_users(&self, candidate: &mut Candidate<'a>) {
+        if candidate.reason != RemoveReason::LeftGit {
+            return;
+        }
+        let Scene { cx, member, live, .. } = self.scene;
+        let identity = candidate.identity();
+        let successors = topic::generated_like(identity).into_iter().flat_map(|topic| self.scene.tagged(topic));
+        for user in successors.flat_map(|successor| users_of(self.scene, self.links, successor)) {
+            let is_rolled_out = self.scene.decided(user).is_some_and(|user| user.wanted_on(&member.id).is_healthy(cx));
+            if live.copies.contains_key(user) && !is_rolled_out {
+                candidate.wait_for(|| format!("{user} to be healthy"));
+            }
+        }
+
+        let has_derived_name = [BACKEND_PREFIX, IMPORT_PREFIX].iter().any(|prefix| identity.name.starts_with(prefix));
+        if identity.kind.pair() != ("", "Service") || !has_derived_name || !candidate.copy.stamp.dependency {
+            return;
+        }
+        for ingress in self.scene.tagged(topic::ingresses_in(&identity.namespace)) {
+            let mut variants = ingress.variants().iter();
+            let has_lost_backend =
+                variants.any(|variant| variant.claimed().template.derived_services().contains(identity));
+            let is_behind = ingress.wanted_on(&member.id).current_copy(cx).is_none();
+            if live.copies.contains_key(&*ingress.identity) && (has_lost_backend || is_behind) {
+                candidate.wait_for(|| format!("{} to be updated", ingress.identity));
+            }
+        }
+    }
+
+    /// What a template is known to refer to shares that template's fate on the cluster.
+    fn follow_users(&self, candidates: &mut Candidates<'a>) {
+        let cluster = &self.scene.member.id;
+        let mut stays_with = Vec::new();
+        let mut waits_for = Vec::new();
+        for (identity, candidate) in candidates.iter() {
+            for user in users_of(self.scene, self.links, candidate.decided) {
+                let Some(decided) = self.scene.decided(user) else { continue };
+                match candidates.get(user) {
+                    Some(going) if going.awaited.is_some() && !going.is_kept => waits_for.push((*identity, user)),
+                    Some(going) if !going.is_kept => {}
+                    _ if uses(decided, cluster, candidate) => stays_with.push((*identity, decided)),
+                    _ => {}
+                }
+            }
+        }
+        for (identity, user) in waits_for {
+            if let Some(candidate) = candidates.get_mut(identity) {
+                candidate.wait_for(|| format!("{user} to leave"));
+            }
+        }
+        for (identity, user) in stays_with {
+            if let Some(candidate) = candidates.get_mut(identity) {
+                self.keep_for(candidate, user);
+            }
+        }
+    }
+
+    fn keep_for(&self, candidate: &mut Candidate, user: &Decided) {
+        let cluster = &self.scene.member.id;
+        if candidate.reason == RemoveReason::LeftGit {
+            candidate.hold.get_or_insert_with(|| BrakeReason::InUse(user.identity.to_string()));
+            return;
+        }
+        // A user that is kept or on its way out says so itself.
+        if !candidate.is_kept && user.work(cluster).is_some() && !candidate.copy.terminating {
+            let cause = format!("stays on {cluster} as it is, because {} uses it there", user.identity);
+            let hint = "place it there too, or set propagateDeps in the policy of what uses it";
+            for variant in candidate.decided.variants() {
+                variant.claimed().warn(self.scene.cx, Code::InUse, &cause, hint);
+            }
+        }
+        candidate.is_kept = true;
+    }
+}
+
+/// Whether an object that is not going needs the candidate on this cluster.
+fn uses(user: &Decided, cluster: &str, candidate: &Candidate) -> bool {
+    let wanted = candidate.identity();
+    let Some(intent) = user.intents.get(cluster) else { return false };
+    // The manifest tells best, since overrides and rollouts make clusters differ.
+    if let Some(work) = intent.work() {
+        return may_refer(&user.identity.kind)
+            && references_in(&work.manifest.object()).iter().any(|reference| reference.identity == *wanted);
+    }
+    if candidate.reason != RemoveReason::LeftGit {
+        return true;
+    }
+    let mut references = user.variants().iter().flat_map(|variant| variant.claimed().references());
+    matches!(intent, Intent::Keep(_)) && references.any(|reference| reference.identity == *wanted)
+}
+
+/// A workload that serves until it is replaced keeps its Service, and whatever else goes from its namespace or release.
+fn await_leaving_workloads(candidates: &mut Candidates) {
+    // For each namespace and release, the first workload that is leaving, and the first that has left Git.
+    let mut leaving: BTreeMap<&str, &Identity> = BTreeMap::new();
+    let mut renamed: BTreeMap<&str, &Identity> = BTreeMap::new();
+    for workload in candidates.values().filter(|candidate| candidate.decided.is_workload()) {
+        if workload.awaited.is_none() || workload.is_kept || workload.copy.terminating {
+            continue;
+        }
+        let identity = workload.identity();
+        let copy = workload.copy;
+        for group in [&*identity.namespace, &copy.stamp.release].into_iter().filter(|group| !group.is_empty()) {
+            leaving.entry(group).or_insert(identity);
+            if workload.reason == RemoveReason::LeftGit {
+                renamed.entry(group).or_insert(identity);
+            }
+        }
+    }
+    for candidate in candidates.values_mut().filter(|candidate| !candidate.decided.is_workload()) {
+        let copy = candidate.copy;
+        // Something that was deleted from Git on its own has nothing to do with another's move.
+        let is_deleted = candidate.reason == RemoveReason::LeftGit && !copy.stamp.dependency;
+        let workloads = if is_deleted { &renamed } else { &leaving };
+        let groups = [&*candidate.identity().namespace, &copy.stamp.release];
+        if let Some(workload) = groups.into_iter().find_map(|group| workloads.get(group)) {
+            candidate.wait_for(|| format!("{workload} to leave"));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Which removals wait for others on the same cluster, and which Namespaces and CRDs must be spared.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::candidate::{Candidate, Candidates, Scene};
+use super::gated::Gated;
+use super::needs::users_of;
+use crate::api::identity::{Identity, group_of};
+use crate::api::kinds::{self, Tier};
+use crate::api::prerequisite::Prerequisite;
+use crate::plan::decide::decided::topic;
+use crate::plan::engine::Topic;
+use crate::plan::follow::links::LinkTable;
+use crate::plan::work::RemovalMode;
+
+pub fn arrange(scene: Scene, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
+    if gated.removals.is_empty() {
+        return;
+    }
+    await_held_users(scene, links, candidates, gated);
+    let waiting_for_dependants = remove_in_reverse(candidates, gated);
+    remove_custom_resources_first(candidates, &waiting_for_dependants, gated);
+    spare_contents(scene, candidates, gated);
+}
+
+/// A workload whose deletion is held still runs.
+fn await_held_users(scene: Scene, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
+    let held: BTreeSet<_> = gated.held.iter().map(|(identity, _)| identity.clone()).collect();
+    if held.is_empty() {
+        return;
+    }
+    for (identity, candidate) in candidates {
+        if let Some(user) = users_of(scene, links, candidate.decided).into_iter().find(|user| held.contains(*user)) {
+            gated.postpone(identity, || format!("{user} to leave"));
+        }
+    }
+}
+
+/// `flotilla.dev/depends-on`: holds each removal until the copies that depend on it, and are going too, have gone.
+/// Returns the candidates that have such a dependant.
+fn remove_in_reverse<'a>(candidates: &Candidates<'a>, gated: &mut Gated) -> BTreeSet<&'a Identity> {
+    let dependants: Vec<_> = candidates.values().filter(|candidate| !candidate.copy.stamp.after.is_empty()).collect();
+    let texts: BTreeSet<_> = dependants.iter().flat_map(|dependant| &dependant.copy.stamp.after).collect();
+    let prerequisites: Vec<_> = texts.into_iter().filter_map(|text| Prerequisite::parse(text, "")).collect();
+    let is_needed = |candidate: &&Candidate| {
+        let release = candidate.copy.stamp.release.split_once('/');
+        let release =
+            release.map(|(namespace, name)| Identity::new("flotilla.dev/v1alpha1", "HelmRelease", namespace, name));
+        prerequisites.iter().any(|wanted| release.iter().chain([candidate.identity()]).any(|name| wanted.names(name)))
+    };
+    let needed: BTreeSet<_> = candidates.values().filter(is_needed).map(Candidate::identity).collect();
+    // Copies from different revisions can form a cycle, which no order satisfies.
+    let is_cycle =
+        dependants.iter().all(|one| gated.removals.contains_key(one.identity()) && needed.contains(one.identity()));
+    if is_cycle {
+        return BTreeSet::new();
+    }
+    for identity in &needed {
+        gated.postpone(identity, || "the deletion of what depends on it".into());
+    }
+    needed
+}
+
+/// A custom resource's finalizer clears only while its operator runs. So the rest of its release waits until it has
+/// gone, and so does everything else if its CRD goes too.
+fn remove_custom_resources_first(
+    candidates: &Candidates,
+    waiting_for_dependants: &BTreeSet<&Identity>,
+    gated: &mut Gated,
+) {
+    let is_custom = |identity: &Identity| kinds::is_namespaced(&identity.kind).is_none();
+    let crds = candidates.keys().filter(|identity| identity.kind.is_crd());
+    let going_groups: BTreeSet<_> = crds.filter_map(|crd| Some(crd.name.split_once('.')?.1)).collect();
+    let mut by_release = BTreeMap::new();
+    let mut with_its_crd = None;
+    for (identity, candidate) in candidates {
+        // One that waits for its dependants must not hold them up in turn.
+        if !is_custom(identity)
+            || !candidate.copy.is_destroyed_by_removal()
+            || waiting_for_dependants.contains(identity)
+        {
+            continue;
+        }
+        if !candidate.copy.stamp.release.is_empty() {
+            by_release.entry(&candidate.copy.stamp.release).or_insert(identity);
+        }
+        if going_groups.contains(&*identity.kind.group) {
+            with_its_crd.get_or_insert(identity);
+        }
+    }
+    for (identity, candidate) in candidates.iter().filter(|(identity, _)| !is_custom(identity)) {
+        if let Some(resource) = by_release.get(&candidate.copy.stamp.release).copied().or(with_its_crd) {
+            gated.postpone(identity, || format!("{resource} to be gone"));
+        }
+    }
+}
+
+/// A Namespace or a CRD, whose deletion destroys other objects.
+struct Container<'a> {
+    identity: &'a Identity,
+    /// For a CRD, its group, and its kind if the cluster says.
+    defines: Option<(&'a str, Option<&'a str>)>,
+}
+
+impl<'a> Container<'a> {
+    fn new(scene: Scene<'a>, identity: &'a Identity) -> Self {
+        if !identity.kind.is_crd() {
+            return Self { identity, defines: None };
+        }
+        let (plural, group) = identity.name.split_once('.').unwrap_or_default();
+        let served = scene.cx.apis(&scene.member.id).into_iter().flat_map(|apis| &apis.api_enablements);
+        let mut resources = served.filter(|api| group_of(&api.group_version) == group).flat_map(|api| &api.resources);
+        let kind = resources.find(|resource| resource.name == plural).map(|resource| resource.kind.as_str());
+        Self { identity, defines: Some((group, kind)) }
+    }
+
+    fn contains(&self, other: &Identity) -> bool {
+        match self.defines {
+            Some((group, kind)) => *other.kind.group == *group && kind.is_none_or(|kind| *kind == *other.kind.kind),
+            None => other.namespace == self.identity.name,
+        }
+    }
+
+    /// Of the objects that may be in it.
+    fn topic(&self) -> Topic<'a> {
+        self.defines.map_or(Topic::Namespace(&self.identity.name), |(group, _)| topic::in_group(group))
+    }
+}
+
+/// Keeps the deletion of a Namespace or CRD from taking along anything that stays.
+fn spare_contents(scene: Scene, candidates: &Candidates, gated: &mut Gated) {
+    let Scene { member, live, .. } = scene;
+    let unwanted = candidates.values().filter(|candidate| !candidate.copy.terminating).map(Candidate::identity);
+    let undecided: Vec<_> = unwanted.clone().filter(|identity| !gated.removals.contains_key(*identity)).collect();
+    for identity in unwanted.filter(|identity| kinds::tier(&identity.kind) == Tier::Containers) {
+        let container = Container::new(scene, identity);
+        // Orphan a `prune: disabled` object only after its Namespace or CRD is dealt with. Once orphaned it leaves
+        // `live.copies`, so the next plan would think the Namespace empty and delete it.
+        for (other, candidate) in candidates.iter().filter(|(other, _)| container.contains(other)) {
+            if candidate.copy.prune_disabled && !candidate.copy.uid.is_empty() {
+                gated.postpone(other, || format!("{identity} to be dealt with"));
+            }
+        }
+        let Some(removal) = gated.removals.get_mut(identity) else { continue };
+        let mut wanted = scene.tagged(container.topic()).filter(|decided| decided.work(&member.id).is_some());
+        let is_wanted = wanted.any(|decided| container.contains(&decided.identity));
+        let mut present = live
+            .copies
+            .iter()
+            .filter(|(other, copy)| container.contains(other) && !copy.terminating && !copy.uid.is_empty());
+        if is_wanted || present.any(|(other, copy)| copy.prune_disabled || !candidates.contains_key(other)) {
+            removal.manner = RemovalMode::Release;
+        } else if member.has_unknown_kinds() || undecided.iter().any(|other| container.contains(other)) {
+            gated.postpone(identity, || "what is in it to go first".into());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Everything that decides one cluster's manifest. Equal recipes give equal manifests.
+
+use std::collections::BTreeMap;
+
+use super::overrides;
+use crate::api::cluster::Cluster;
+use crate::api::marks::Stamp;
+use crate::api::release::{Hook, is_kept};
+use crate::api::variables::{self, Variables};
+use crate::desired::{ClusterRender, Template};
+use crate::digest::Digest;
+use crate::plan::catalog::claim::Claimed;
+use crate::plan::follow::destinations::Destinations;
+use crate::plan::place::failover;
+
+/// What one cluster's copy is rendered from.
+#[derive(Clone, Copy)]
+pub struct RenderInput<'a> {
+    /// From the revision that the cluster is held at, if it is.
+    pub claimed: &'a Claimed,
+    /// For a chart's object, its form for this cluster.
+    pub template: &'a Template,
+    pub cluster: &'a Cluster,
+}
+
+/// What decides a manifest wherever its replicas are.
+#[derive(Hash)]
+pub struct Basics<'a> {
+    template: Digest,
+    file: &'a str,
+    rules: Vec<(Digest, Option<usize>)>,
+    variables: Option<Digest>,
+}
+
+impl<'a> Basics<'a> {
+    pub fn of(claimed: &'a Claimed, template: &Template, cluster: &Cluster) -> Self {
+        let mut rules = Vec::new();
+        let mut has_variables = variables::is_opted_in(&template.object);
+        for policy in &claimed.overrides {
+            rules.extend(overrides::rules_for(policy, cluster).map(|rule| (policy.digest, rule.index)));
+            has_variables |= policy.has_variables;
+        }
+        let variables = has_variables.then(|| Variables::of(cluster).digest());
+        Self { template: template.digest, file: &claimed.template.file, rules, variables }
+    }
+}
+
+#[derive(Clone, Copy, Hash)]
+pub struct Replicas {
+    pub count: u32,
+    pub is_share: bool,
+}
+
+#[derive(Hash)]
+pub struct Recipe<'a> {
+    basics: Basics<'a>,
+    /// `None` leaves the template's count as it is.
+    pub replicas: Option<Replicas>,
+    pub completions: Option<u64>,
+    pub stamp: Stamp,
+    pub labels: BTreeMap<String, String>,
+    pub overwrite: bool,
+    pub preserve: bool,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(to: &Destinations, input: RenderInput<'a>, completions: Option<u64>) -> Self {
+        let RenderInput { claimed, template, cluster } = input;
+        let share = share(to, input);
+        let moving = to.binding.spec.moving.as_ref();
+        let kept = if to.placed.is_divided { moving.and_then(|m| m.from.get(&cluster.name).copied()) } else { None };
+        let stamp = Stamp { kept, ..stamp(to, input, share) };
+        // A hook must be deleted to run again.
+        let is_rerun = !stamp.change.is_empty() && template.identity.kind.runs_once();
+        let is_kept_by_chart = claimed.release.is_some() && is_kept(&template.object);
+        let policy = to.placed.claimed().policy.as_ref();
+        Self {
+            basics: Basics::of(claimed, template, cluster),
+            replicas: share.map(|share| Replicas { count: kept.unwrap_or(share), is_share: to.placed.is_divided }),
+            completions,
+            stamp,
+            labels: policy.map(|policy| failover::inherited_labels(policy, &to.binding)).unwrap_or_default(),
+            // Only its own annotation can have a Namespace adopted.
+            overwrite: to.overwrite && !template.identity.kind.is_namespace(),
+            preserve: !is_rerun && (to.preserve || is_kept_by_chart),
+        }
+    }
+}
+
+/// The count to write on a cluster, apart from a move.
+fn share(to: &Destinations, input: RenderInput) -> Option<u32> {
+    let name = &input.cluster.name;
+    let target = to.binding.target(name)?;
+    let all = to.placed.replicas()?;
+    if to.placed.is_divided {
+        // A count from the status store never exceeds what Git asks for.
+        return Some(target.replicas.min(all));
+    }
+    if input.claimed.release.is_none() {
+        return Some(all);
+    }
+    // A chart's own count for this cluster stands. Scaling is not staged, so a cluster that is held back gets the new one.
+    to.placed.staged().pin(name)?;
+    let newest = to.placed.claimed().template.template_for_cluster(name)?;
+    newest.object["spec"]["replicas"].as_u64()?.try_into().ok()
+}
+
+fn stamp(to: &Destinations, input: RenderInput, share: Option<u32>) -> Stamp {
+    let spec = &to.binding.spec;
+    let written = &input.claimed.template;
+    let is_scheduled_here = to.binding.target(&input.cluster.name).is_some();
+    let mut stamp = Stamp {
+        path: spec.path.clone(),
+        dependency: !is_scheduled_here,
+        release: written.release_name(),
+        after: written.prerequisites().map(|prerequisite| prerequisite.to_string()).collect(),
+        ..Stamp::default()
+    };
+    if let Some(part) = &written.part
+        && Hook::of(&input.template.object).is_some()
+    {
+        let render = part.render_on(&input.cluster.name).and_then(ClusterRender::done);
+        stamp.change = render.map(|render| render.output.short()).unwrap_or_default();
+    }
+    if to.placed.is_stateful && is_scheduled_here {
+        stamp.replicas = if to.placed.is_divided { share } else { None };
+        stamp.placement = spec.placement_digest.clone();
+        stamp.affinity = to.binding.status.affinity_name.clone();
+        stamp.template = spec.template_digest.clone();
+        stamp.rebalancers = spec.rebalancers.clone();
+    }
+    stamp
+}

@@ -1,0 +1,237 @@
+//! Stage: takes a rollout's templates and the members' records, and returns the revision that each cluster is held at.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::earlier::{History, Lookup, selects, unrendered};
+use super::enrol::{self, Loading};
+use super::place::{Basis, Place};
+use super::version::Group;
+use crate::api::checkpoint::PinnedRevision;
+use crate::api::identity::BindingKey;
+use crate::api::ids::RolloutId;
+use crate::desired::{ClusterRender, RolloutPolicy};
+use crate::plan::catalog::claim::Claimed;
+use crate::plan::catalog::revisions::{Catalog, Revisions};
+use crate::plan::engine::{Reads, Ref, Round, Row, Table, Topic};
+use crate::plan::fleet::Member;
+use crate::problem::{Code, Problem, short_commit};
+
+pub type Pins = Table<RolloutId, Arc<Pinned>>;
+
+/// Topics: each object among its leavers, and each cluster that it is unsure of.
+#[derive(PartialEq)]
+pub struct Pinned {
+    pub policy: Ref<RolloutPolicy>,
+    /// The policies whose windows apply.
+    pub overlaps: BTreeMap<RolloutId, Ref<RolloutPolicy>>,
+    pub members: Vec<Ref<Claimed>>,
+    /// The templates that some cluster's version has, and that have left the rollout or Git. They go stage by stage.
+    pub leavers: BTreeMap<BindingKey, Leaver>,
+    /// By stage, then name.
+    pub places: Vec<Place>,
+    /// Every version that there is to compare is known, or never will be.
+    pub is_resolved: bool,
+    /// The commit of each cluster that is behind.
+    pub held_at: Arc<BTreeMap<String, String>>,
+    /// The earlier revisions that it needs.
+    pub revisions: BTreeSet<PinnedRevision>,
+}
+
+#[derive(PartialEq)]
+pub enum Leaver {
+    StillInGit,
+    /// With its last version.
+    Retired(Ref<Claimed>),
+}
+
+/// The topic of the rows that are unsure of any cluster.
+pub const UNSURE: Topic = Topic::Other("unsure", 0);
+
+impl Row for Pinned {
+    fn topics(&self) -> Vec<Topic<'_>> {
+        let mut topics = Vec::from_iter(self.leavers.keys().map(|key| Topic::Object(&key.identity)));
+        for place in self.places.iter().filter(|place| place.is_unsure) {
+            topics.extend([Topic::Cluster(&place.member.id), UNSURE]);
+        }
+        topics
+    }
+}
+
+pub fn run(round: &mut Round, pins: &mut Pins, revisions: &Revisions, head: &Catalog) {
+    pins.run(round, |cx, name| pin(cx, revisions, head, name).map(Arc::new));
+}
+
+fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> Option<Pinned> {
+    let policy = cx.rollout_policy(name)?;
+    let fleet = cx.fleet();
+    let group = Group::new(head.members_of(cx, name).into_iter().map(Ref::to).collect());
+    let mut history = History::new(cx, revisions, head, (name, policy), &group);
+    let mut places: Vec<_> = fleet.members.iter().map(|member| new_place(&history, name, policy, member)).collect();
+    places.sort_by_key(|place| place.stage);
+
+    let mut is_resolved = !fleet.is_awaiting && !has_pending_release(cx, head, name);
+    if fleet.is_online && find_bases(&mut history, &mut places, is_resolved).is_err() {
+        is_resolved = false;
+        cx.mark_pending();
+    }
+    let mut pinned = Pinned {
+        policy: Ref::to(policy),
+        overlaps: BTreeMap::from([(name.clone(), Ref::to(policy))]),
+        leavers: leavers(cx, head, name, &places),
+        held_at: Arc::new(held_commits(&places)),
+        revisions: history.wanted,
+        members: group.members,
+        places,
+        is_resolved,
+    };
+    let selects_any = add_overlaps(cx, revisions, name, &mut pinned);
+    if is_resolved {
+        report(cx, name, &pinned, selects_any);
+    }
+    Some(pinned)
+}
+
+fn new_place(history: &History, name: &str, policy: &RolloutPolicy, member: &Arc<Member>) -> Place {
+    let History { cx, head, group, .. } = history;
+    let is_rendered = unrendered(cx, head, &group.releases(), &member.id).is_none();
+    let target = is_rendered.then(|| group.version(&member.cluster));
+    let has_notes = member.connection.as_ref().is_some_and(|connection| connection.has_notes);
+    let record = if has_notes && !member.is_duplicate { cx.rollout_record(&member.id, name) } else { None };
+    let is_current = record.zip(target.as_ref()).is_some_and(|(record, target)| record.version.digest == target.digest);
+    // Offline, a plan shows where the rollout ends.
+    let basis = if is_current || !cx.fleet().is_online { Basis::Head } else { Basis::Unknown };
+    Place {
+        member: member.clone(),
+        stage: policy.spec.stage_of(&member.cluster),
+        target,
+        record: record.cloned(),
+        is_stored: record.is_some(),
+        basis,
+        earlier: None,
+        is_unsure: false,
+    }
+}
+
+fn has_pending_release(cx: &Reads, head: &Catalog, name: &str) -> bool {
+    let rendered = head.releases.tagged(cx, Topic::Rollout(name)).flat_map(|(_, release)| &release.rendered);
+    rendered.flat_map(|rendered| rendered.clusters.values()).any(|render| matches!(render, ClusterRender::Pending))
+}
+
+/// Every place is worked out even if one fails, so that all the revisions to load are asked for at once.
+fn find_bases(history: &mut History, places: &mut [Place], may_enrol: bool) -> Result<(), Loading> {
+    let mut result = if may_enrol { enrol::enrol(history, places) } else { Ok(()) };
+    for place in places.iter_mut().filter(|place| place.basis != Basis::Head) {
+        result = result.and(find_basis(history, place));
+        if may_enrol {
+            result = result.and(enrol::cover_newcomers(history, place));
+        }
+        place.is_unsure |= place.basis == Basis::Unknown && place.member.is_listed();
+    }
+    result
+}
+
+fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
+    let cx = history.cx;
+    let (Some(record), true) = (&place.record, place.is_stored) else { return Ok(()) };
+    let earlier = match history.at(&record.version.revision) {
+        Lookup::Loading => return Err(Loading),
+        Lookup::Unavailable => return Ok(()),
+        Lookup::Found(earlier) => earlier,
+    };
+    let cluster = earlier.revision.cluster(&place.member.cluster);
+    let (held, is_proven) = earlier.vouched_for(&record.version.digest, cluster);
+    // A digest that matches proves that no chart which has yet to render has objects in this version.
+    if !is_proven && (earlier.revision.is_rendering || cx.charts().is_rendering) {
+        return Err(Loading);
+    }
+
+    let releases = &held.group.releases() | &history.group.releases();
+    let at_head = unrendered(cx, history.head, &releases, &cluster.name);
+    if at_head.is_some() {
+        place.target = None;
+    }
+    match unrendered(cx, &earlier.revision.catalog, &releases, &cluster.name) {
+        Some(ClusterRender::Pending) => return Err(Loading),
+        Some(_) => return Ok(()),
+        None => {}
+    }
+    // A new policy, or a new API that a chart asks for, changes the digest with no change to roll out.
+    let digest = held.group.version(cluster).digest;
+    if place.target.as_ref().is_some_and(|target| target.digest == digest) {
+        place.basis = Basis::Head;
+        return Ok(());
+    }
+    place.basis = Basis::Earlier;
+    place.earlier = Some(Ref::to(&held.version));
+    place.is_unsure = held.group.members.len() < earlier.staged.group.members.len();
+    if matches!(at_head, Some(ClusterRender::Pending)) { Err(Loading) } else { Ok(()) }
+}
+
+fn leavers(cx: &Reads, head: &Catalog, name: &RolloutId, places: &[Place]) -> BTreeMap<BindingKey, Leaver> {
+    let mut versions: Vec<_> = places.iter().filter_map(|place| place.earlier.as_ref()).collect();
+    versions.dedup();
+    let mut leavers = BTreeMap::new();
+    for version in versions {
+        for old in version.templates.values() {
+            match head.counterpart(cx, old, &version.revision.catalog) {
+                Some(current) if head.rollout_of(cx, current) == Some(name) => {}
+                Some(current) => {
+                    leavers.insert(current.key.clone(), Leaver::StillInGit);
+                }
+                None => {
+                    leavers.insert(old.key.clone(), Leaver::Retired(old.clone()));
+                }
+            }
+        }
+    }
+    leavers
+}
+
+fn held_commits(places: &[Place]) -> BTreeMap<String, String> {
+    let mut commits = BTreeMap::new();
+    for place in places.iter().filter(|place| place.basis != Basis::Head) {
+        if let Some(record) = &place.record {
+            commits.insert(place.member.id.to_string(), record.version.revision.commit.clone());
+        }
+    }
+    commits
+}
+
+/// Adds the other policies that select this rollout's templates. Returns whether the policy itself selects any.
+fn add_overlaps(cx: &Reads, revisions: &Revisions, name: &RolloutId, pinned: &mut Pinned) -> bool {
+    let mut selects_any = false;
+    for selected in revisions.selections.tagged(cx, Topic::Rollout(name)).flat_map(|(_, variants)| variants.iter()) {
+        selects_any = true;
+        if selected.selection.best == *name && selected.selection.all.len() > 1 {
+            pinned.overlaps.extend(selected.selection.all.clone());
+        }
+    }
+    for leaver in pinned.leavers.values() {
+        let Leaver::Retired(old) = leaver else { continue };
+        selects_any = true;
+        for (other, policy) in cx.rollout_policies().iter().filter(|(_, policy)| selects(policy, &old.template)) {
+            pinned.overlaps.insert(other.clone(), Ref::to(policy));
+        }
+    }
+    selects_any
+}
+
+fn report(cx: &Reads, name: &str, pinned: &Pinned, selects_any: bool) {
+    let at = &pinned.policy.origin.at;
+    if !selects_any && !cx.charts().is_rendering {
+        let cause = format!("{} selects no template that is deployed", pinned.policy.identity);
+        let hint = "check its resourceSelectors and its namespace";
+        cx.report(Problem::warning(Code::RolloutEmpty, at, cause, hint).in_rollout(name));
+    }
+    for place in pinned.places.iter().filter(|place| place.is_stored && place.basis == Basis::Unknown) {
+        let cluster = &place.member.id;
+        let which = match place.record.as_ref().map_or("", |record| &record.version.revision.commit) {
+            "" => "is not known".into(),
+            commit => format!("({}) cannot be had", short_commit(commit)),
+        };
+        let cause = format!("rollout {name}: the revision that {cluster} is to stay on {which}");
+        let hint = "until its turn comes, those objects are left as they are, with no drift repair or scaling";
+        cx.report(Problem::warning(Code::RolloutRevisionUnavailable, at, cause, hint).in_rollout(name).on(cluster));
+    }
+}

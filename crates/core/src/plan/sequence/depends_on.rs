@@ -1,0 +1,124 @@
+//! `flotilla.dev/depends-on`: an object is written only after what it depends on is healthy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::hooks::{HookTable, work_after_hooks};
+use crate::api::binding::Health;
+use crate::api::identity::Identity;
+use crate::api::prerequisite::Prerequisite;
+use crate::interpret::has_finished;
+use crate::plan::catalog::revisions::Catalog;
+use crate::plan::current::Wanted;
+use crate::plan::engine::{Reads, Topic};
+use crate::plan::render::works::{Rendered, RenderedVariant, Renders};
+use crate::plan::work::{WaitReason, Work};
+use crate::problem::{Code, Problem};
+
+/// Puts an object's works in order with other objects'.
+pub struct Sequencer<'a> {
+    pub cx: &'a Reads<'a>,
+    pub head: &'a Catalog,
+    pub renders: &'a Renders,
+    pub hooks: &'a HookTable,
+}
+
+struct Obstacle {
+    awaited: String,
+    needs_a_person: bool,
+}
+
+impl<'a> Sequencer<'a> {
+    /// An object's work on one cluster, held if its turn has not come.
+    pub fn work(&self, identity: &Identity, rendered: &Rendered, cluster: &str) -> Option<Arc<Work>> {
+        let cx = self.cx;
+        let work = work_after_hooks(cx, self.hooks, identity, rendered, cluster)?;
+        if work.manifest.after.is_empty() || work.hold.is_some() {
+            return Some(work);
+        }
+        if (Wanted { cluster, identity, work: Some(&work) }).current_copy(cx).is_some() {
+            return Some(work);
+        }
+        let is_pinned = rendered.variants.iter().any(|variant| variant.to.placed.staged().pin(cluster).is_some());
+        for prerequisite in &work.manifest.after {
+            let named = self.named_by(prerequisite);
+            // An earlier version may depend on something that has left Git since.
+            if is_pinned && named.is_empty() {
+                continue;
+            }
+            let Some(Obstacle { awaited, needs_a_person }) = self.obstacle(prerequisite, &named, cluster) else {
+                continue;
+            };
+            if needs_a_person && !cx.is_anything_pending() && !cx.charts().is_rendering && !cx.fleet().is_awaiting {
+                let cause = format!("{identity} waits for {awaited}");
+                let hint = "fix that, or change its flotilla.dev/depends-on";
+                cx.report(Problem::error(Code::PrerequisiteBlocked, &work.at, cause, hint).about(identity));
+            }
+            return Some(work.held(WaitReason::Waiting(awaited)));
+        }
+        Some(work)
+    }
+
+    /// The variants of the objects that a prerequisite names. For a release, those are all its objects.
+    fn named_by(&self, prerequisite: &Prerequisite) -> Vec<(&'a Rendered, &'a RenderedVariant)> {
+        let topic = Topic::Name(&prerequisite.name);
+        let mut rows = BTreeMap::from_iter(self.renders.tagged(self.cx, topic));
+        for (identity, _) in
+            self.head.claims.tagged(self.cx, topic).filter(|(identity, _)| prerequisite.names(identity))
+        {
+            rows.extend(self.renders.get(self.cx, identity).map(|rendered| (identity, rendered)));
+        }
+        let mut named = Vec::new();
+        for (identity, rendered) in rows {
+            for variant in &rendered.variants {
+                let release = variant.claimed().template.part.as_ref().map(|part| &part.release.template.identity);
+                if prerequisite.names(identity) || release.is_some_and(|release| prerequisite.names(release)) {
+                    named.push((&**rendered, variant));
+                }
+            }
+        }
+        named
+    }
+
+    /// Something that does not go to `cluster` counts where it does go.
+    fn obstacle(
+        &self,
+        prerequisite: &Prerequisite,
+        named: &[(&Rendered, &RenderedVariant)],
+        cluster: &str,
+    ) -> Option<Obstacle> {
+        let cx = self.cx;
+        let mut copies = Vec::new();
+        for (rendered, variant) in named {
+            copies.extend(variant.to.homes().map(|home| (home, &variant.claimed().key.identity, *rendered)));
+        }
+        if copies.is_empty() {
+            return Some(Obstacle {
+                awaited: format!("{prerequisite}, which is placed on no cluster"),
+                needs_a_person: true,
+            });
+        }
+        if !cx.fleet().is_online {
+            return None;
+        }
+        if copies.iter().any(|(home, ..)| *home == cluster) {
+            copies.retain(|(home, ..)| *home == cluster);
+        }
+        for (home, identity, rendered) in copies {
+            let work = work_after_hooks(cx, self.hooks, identity, rendered, home);
+            let wanted = Wanted { cluster: home, identity, work: work.as_deref() };
+            if wanted.is_up(cx) {
+                continue;
+            }
+            let copy = wanted.current_copy(cx);
+            let has_failed = copy.is_some_and(|copy| copy.health == Health::Unhealthy && has_finished(&copy.status));
+            let awaited = if has_failed {
+                format!("{identity}, which has failed on {home}")
+            } else {
+                format!("{identity} on {home}")
+            };
+            return Some(Obstacle { awaited, needs_a_person: has_failed });
+        }
+        None
+    }
+}

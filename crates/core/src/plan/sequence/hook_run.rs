@@ -1,0 +1,247 @@
+//! Running one release's hooks on one cluster: one at a time, by weight, before and after its other objects.
+//!
+//! The member stores each step before the next is taken, so that no crash runs a hook twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::binding::Health;
+use crate::api::checkpoint::{HookEnd, HookRun};
+use crate::api::identity::Identity;
+use crate::api::kinds::{Tier, tier};
+use crate::api::release::Hook;
+use crate::desired::Render;
+use crate::interpret::has_finished;
+use crate::plan::engine::Reads;
+use crate::plan::fleet::Member;
+use crate::plan::gate::protection::protection;
+use crate::plan::observed::ObservedObject;
+use crate::plan::work::{WaitReason, Work};
+use crate::problem::{Code, Location, Problem};
+
+#[derive(Default, PartialEq)]
+pub struct HookSteps {
+    pub holds: BTreeMap<Identity, WaitReason>,
+    /// The hooks whose copies are to go, to run again or by their delete policy.
+    pub discarded: BTreeSet<Identity>,
+    /// The hooks that the member must keep reporting a survey of.
+    pub surveys: BTreeSet<Identity>,
+    /// What the change drops from the release stays until this is over.
+    pub awaited: Option<String>,
+    /// What the member is to store.
+    pub run: Option<HookRun>,
+    pub running: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReleaseObject<'a> {
+    pub identity: &'a Identity,
+    pub work: &'a Work,
+}
+
+pub struct Runner<'a> {
+    pub cx: &'a Reads<'a>,
+    pub member: &'a Member,
+    pub release: &'a str,
+    pub at: &'a Location,
+    /// In the order in which they run.
+    pub hooks: &'a [(ReleaseObject<'a>, Hook)],
+    pub others: &'a [ReleaseObject<'a>],
+    pub steps: HookSteps,
+}
+
+impl<'a> Runner<'a> {
+    pub fn run(mut self, render: &Render) -> HookSteps {
+        let stored = self.cx.hook_runs(&self.member.id).and_then(|runs| runs.get(self.release));
+        let change = render.output.short();
+        let mut run = match stored {
+            Some(stored) if stored.change == change => stored.clone(),
+            Some(stored) => {
+                HookRun { change, is_upgrade: stored.is_upgrade || stored.is_complete, ..HookRun::default() }
+            }
+            None => HookRun { change, is_upgrade: self.is_installed(), ..HookRun::default() },
+        };
+        let mut objects = self.hooks.iter().map(|(hook, _)| hook).chain(self.others);
+        let is_partly_unlisted = objects.any(|object| self.member.cannot_list(&object.identity.kind));
+        if !self.member.is_listed() || is_partly_unlisted && !run.is_complete {
+            self.hold_all();
+            return self.steps;
+        }
+        if stored == Some(&run) {
+            self.advance(render, &mut run);
+        } else {
+            self.hold_all();
+        }
+        HookSteps { run: Some(run), ..self.steps }
+    }
+
+    fn copy(&self, object: ReleaseObject) -> Option<&'a ObservedObject> {
+        self.cx.copy(&self.member.id, object.identity)
+    }
+
+    fn current_copy(&self, object: ReleaseObject) -> Option<&'a ObservedObject> {
+        self.copy(object).filter(|copy| copy.digest == Some(object.work.manifest.digest) && !copy.terminating)
+    }
+
+    /// CRDs and Namespaces go before any hook, which may need them.
+    fn others_after_hooks(&self) -> impl Iterator<Item = ReleaseObject<'a>> + use<'a> {
+        self.others.iter().copied().filter(|object| tier(&object.identity.kind) != Tier::Containers)
+    }
+
+    fn is_installed(&self) -> bool {
+        self.others_after_hooks().any(|object| self.copy(object).is_some())
+    }
+
+    fn wait(&mut self, object: ReleaseObject, awaited: &str) {
+        self.steps.holds.insert(object.identity.clone(), WaitReason::Waiting(awaited.into()));
+    }
+
+    fn hold_all(&mut self) {
+        self.steps.awaited = Some("its hooks".into());
+        for object in self.others_after_hooks().chain(self.hooks.iter().map(|(hook, _)| *hook)) {
+            self.wait(object, "its hooks");
+        }
+    }
+
+    fn advance(&mut self, render: &Render, run: &mut HookRun) {
+        for (object, _) in self.hooks {
+            self.steps.holds.insert(object.identity.clone(), WaitReason::Spent);
+        }
+        let (verb, is_enabled) = if run.is_upgrade {
+            ("upgrade", render.runs_upgrade_hooks)
+        } else {
+            ("install", render.runs_install_hooks)
+        };
+        let before = format!("pre-{verb}");
+        let after = format!("post-{verb}");
+        let is_in_place =
+            |other: &ReleaseObject| other.identity.kind.is_namespace() || self.current_copy(*other).is_some();
+        let are_others_in_place = self.others.iter().all(is_in_place);
+        if is_enabled && let Some(awaited) = self.run_event(&before, run) {
+            for object in self.others_after_hooks() {
+                if self.current_copy(object).is_none() {
+                    self.wait(object, &awaited);
+                }
+            }
+            self.hold_later_hooks(&before, &after, &awaited);
+            self.steps.awaited = Some(awaited);
+        } else if !are_others_in_place && !run.is_complete {
+            self.hold_later_hooks(&before, &after, "the release's other objects");
+        } else {
+            run.is_complete |= !is_enabled || self.run_event(&after, run).is_none();
+        }
+    }
+
+    /// Marks the hooks of the event `after` as still to come, except those that run `before` too.
+    fn hold_later_hooks(&mut self, before: &String, after: &String, awaited: &str) {
+        for (object, hook) in self.hooks {
+            if hook.events.contains(after) && !hook.events.contains(before) {
+                self.wait(*object, awaited);
+            }
+        }
+    }
+
+    /// Takes the event's next step. Returns what it waits for, or `None` once all its hooks have succeeded.
+    fn run_event(&mut self, event: &String, run: &mut HookRun) -> Option<String> {
+        let hooks: Vec<_> = self.hooks.iter().filter(|(_, hook)| hook.events.contains(event)).collect();
+        let key = |object: &ReleaseObject| format!("{event} {}", object.identity);
+        let has_succeeded = |object: &ReleaseObject| run.ended.get(&key(object)).is_some_and(|end| !end.failed);
+        let next = if run.is_complete { None } else { hooks.iter().position(|(object, _)| !has_succeeded(object)) };
+
+        let mut awaited = None;
+        let mut has_failed = false;
+        if let Some(index) = next {
+            let (object, hook) = hooks[index];
+            let name = format!("the {event} hook {}", object.identity);
+            has_failed = run.ended.contains_key(&key(object)) || self.start(*object, hook, key(object), run);
+            if has_failed {
+                self.report_failure(event, object.identity);
+            }
+            for (later, _) in &hooks[index + 1..] {
+                self.wait(*later, &name);
+            }
+            awaited = Some(name);
+        }
+
+        // Only an end that the member has stored lets a hook go. A renamed release has it under its old name.
+        let stored = self.cx.hook_runs(&self.member.id).into_iter().flat_map(BTreeMap::values);
+        let stored: Vec<_> = stored.filter(|stored| stored.change == run.change).collect();
+        let is_event_over = awaited.is_none() || has_failed;
+        for (object, hook) in hooks {
+            let Some(end) = stored.iter().find_map(|stored| stored.ended.get(&key(object))) else { continue };
+            let is_due = if end.failed { hook.deleted_on_failure } else { hook.deleted_on_success && is_event_over };
+            if is_due && let Some(copy) = self.copy(*object).filter(|copy| copy.uid == end.uid) {
+                self.discard(*object, copy);
+            }
+        }
+        awaited
+    }
+
+    fn report_failure(&self, event: &str, identity: &Identity) {
+        let cluster = &self.member.id;
+        let cause = format!("the {event} hook {identity} failed on {cluster}, so its release stops there");
+        let hint = "push a change to the release; if the failed hook is still there, deleting it runs it again";
+        let problem = Problem::error(Code::HookFailed, self.at, cause, hint).about(identity).on(cluster);
+        self.cx.report(problem.with_detail(&format!("this {event} hook failed, so its release stops there")));
+    }
+
+    /// Runs one hook, and notes its end. Returns whether it has failed.
+    fn start(&mut self, object: ReleaseObject, hook: &Hook, key: String, run: &mut HookRun) -> bool {
+        let identity = object.identity;
+        let runs_once = identity.kind.runs_once();
+        let has_served = |copy: &&ObservedObject| {
+            runs_once && !copy.uid.is_empty() && run.ended.values().any(|end| end.uid == copy.uid)
+        };
+        self.steps.holds.remove(identity);
+        let Some(copy) = self.current_copy(object).filter(|copy| !has_served(copy)) else {
+            self.make_way(object);
+            if identity.kind.is_namespace() {
+                run.ended.insert(key, HookEnd::default());
+            }
+            return false;
+        };
+        // One that is only remembered was removed by its TTL, and so has ended.
+        let has_ended = !runs_once || has_finished(&copy.status) || copy.uid.is_empty();
+        let failed = runs_once && has_ended && copy.health == Health::Unhealthy;
+        if !has_ended {
+            self.steps.running += 1;
+        } else if !failed || hook.deleted_on_failure {
+            // A failure that stays visible is not noted, so that deleting the hook runs it again.
+            run.ended.insert(key, HookEnd { uid: copy.uid.clone(), failed });
+        }
+        failed
+    }
+
+    /// Has the hook's last run removed, if it is still there.
+    fn make_way(&mut self, object: ReleaseObject) {
+        let Some(earlier) = self.copy(object) else { return };
+        let identity = object.identity;
+        let is_going = self.discard(object, earlier);
+        let is_in_the_way = !is_going && identity.kind.runs_once() && !earlier.uid.is_empty();
+        if is_in_the_way {
+            let cluster = &self.member.id;
+            let cause = format!("the hook {identity} cannot run on {cluster}, as its last run may not be deleted");
+            let problem = Problem::error(Code::HookBlocked, self.at, cause, "delete it by hand");
+            self.cx.report(problem.about(identity).on(cluster));
+        }
+        if is_going || is_in_the_way {
+            self.wait(object, "the deletion of its last run");
+        }
+    }
+
+    /// Returns whether it goes. What holds data or a generated password is updated in place instead.
+    fn discard(&mut self, object: ReleaseObject, copy: &ObservedObject) -> bool {
+        let ReleaseObject { identity, work } = object;
+        if protection(self.cx, &self.member.id, identity, copy).is_some() {
+            if self.cx.survey(&self.member.id, &copy.uid).is_some() {
+                self.steps.surveys.insert(identity.clone());
+            }
+            return false;
+        }
+        let is_disposable = identity.kind.runs_once() || !work.manifest.is_generated;
+        let goes = is_disposable && work.hold != Some(WaitReason::Suspended) && copy.is_destroyed_by_removal();
+        if goes && !copy.terminating {
+            self.steps.discarded.insert(identity.clone());
+        }
+        goes
+    }
+}

@@ -1,0 +1,5 @@
+//! The order in which works are written: a release's hooks, and `flotilla.dev/depends-on`.
+
+pub mod depends_on;
+mod hook_run;
+pub mod hooks;
