@@ -69,10 +69,15 @@ fn why_unfinished(fleet: &Fleet, cluster: &str, now: Now) -> Option<String> {
     if !link.report.live.listed {
         return Some("has not answered in time".into());
     }
-    match aggregated.unfinished[cluster] {
-        0 => None,
-        unfinished => Some(format!("has {} not done", count(unfinished, "change"))),
+    let unfinished = aggregated.unfinished[cluster];
+    if unfinished == 0 {
+        return None;
     }
+    let mut cause = format!("has {} not done", count(unfinished, "change"));
+    if let Some((identity, awaited)) = fleet.planning.plan().clusters[cluster].leaving.first_key_value() {
+        cause += &format!("; the deletion of {identity} waits for {awaited}");
+    }
+    Some(cause)
 }
 
 fn rollout_notice(name: &str, rollout: &RolloutStatus) -> Option<Problem> {
