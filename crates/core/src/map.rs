@@ -26,18 +26,6 @@ pub fn set<K: Ord + Clone, V: Clone + PartialEq>(map: &mut Map<K, V>, key: &K, v
     };
 }
 
-/// Makes `new` share memory with `old` wherever they agree. The contents of `new` do not change.
-pub fn rebase<K: Ord + Clone, V: Clone + PartialEq>(old: &Map<K, V>, new: &mut Map<K, V>) {
-    if old.is_empty() {
-        return;
-    }
-    let mut shared = old.clone();
-    for (key, value) in changes(old, new) {
-        set(&mut shared, key, value.cloned());
-    }
-    *new = shared;
-}
-
 /// Keeps one copy of a run of equal maps. `last` becomes `next`.
 pub(crate) fn share_if_equal<K: Ord + Clone, V: Clone + PartialEq>(last: &mut Map<K, V>, next: &mut Map<K, V>) {
     if last == next { next.clone_from(last) } else { last.clone_from(next) }

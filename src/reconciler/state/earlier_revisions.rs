@@ -53,10 +53,10 @@ impl EarlierRevisions {
         self.reply.request == self.request
     }
 
-    /// Returns whether the plan wants other revisions than the plan before it did.
-    pub fn set_wanted(&mut self, plan: &Plan) -> bool {
-        let has_changed = self.wanted != plan.editions;
-        self.wanted.clone_from(&plan.editions);
+    /// Returns whether they are others than before.
+    pub fn set_wanted(&mut self, wanted: &BTreeSet<PinnedRevision>) -> bool {
+        let has_changed = self.wanted != *wanted;
+        self.wanted.clone_from(wanted);
         has_changed
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flotilla_cluster::applier::Report;
+use flotilla_core::api::checkpoint::PinnedRevision;
 use flotilla_core::api::cluster::Cluster;
 use flotilla_core::api::identity::Identity;
 use flotilla_core::interpret::Interpreter;
@@ -43,6 +44,10 @@ impl Planning {
 
     pub fn mark_all_statuses_stale(&mut self) {
         self.stale_statuses = None;
+    }
+
+    pub fn needed_revisions(&mut self, inputs: &Inputs) -> BTreeSet<PinnedRevision> {
+        self.planner.needed_revisions(inputs)
     }
 
     pub fn update_plan(&mut self, inputs: &Inputs, stopwatch: fn() -> Instant) {

@@ -42,9 +42,13 @@ struct Feedback {
 impl Fleet {
     /// The first half of a round.
     pub fn plan_and_send(&mut self, now: Now, effects: &mut Vec<Effect>) -> Arc<Snapshot> {
+        let has_new_revision = self.has_new_written;
         self.expand_releases(effects);
         self.update_grants();
         self.update_evidence_for_unconfirmed();
+        if has_new_revision && !self.desired.rollouts.is_empty() {
+            self.supply_needed_revisions(now);
+        }
         let snapshot = self.plan(now);
         // The search cache must hear of a revision before members do, to know which values to hide.
         effects.push(Effect::UpdateSearch(snapshot.clone()));
@@ -123,6 +127,19 @@ impl Fleet {
         self.observed.own_digests.extend(works.map(|work| work.manifest.digest));
     }
 
+    /// A new revision puts clusters behind. Their own is mostly at hand, so the same round can hold them at it.
+    fn supply_needed_revisions(&mut self, now: Now) {
+        let inputs = Inputs {
+            desired: &self.desired,
+            observed: &self.observed,
+            interpreter: &self.interpreter,
+            options: &self.options,
+            now: now.second(),
+        };
+        self.earlier_revisions.set_wanted(&self.planning.needed_revisions(&inputs));
+        self.earlier_revisions.supply(&mut self.observed, &*self.environment.charts, false);
+    }
+
     fn plan(&mut self, now: Now) -> Arc<Snapshot> {
         let inputs = Inputs {
             desired: &self.desired,
@@ -169,7 +186,7 @@ impl Fleet {
         if let Some(request) = self.earlier_revisions.next_request(plan, &self.observed, branch, &self.options) {
             effects.push(Effect::LoadEarlierRevisions(request));
         }
-        let wants_other_revisions = self.earlier_revisions.set_wanted(plan);
+        let wants_other_revisions = self.earlier_revisions.set_wanted(&plan.editions);
         let has_expired_timer = plan.wake_at.is_some_and(|time| time <= now.second());
 
         let clusters = plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();

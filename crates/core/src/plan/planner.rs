@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::engine::{Context, Input, Journal, ObjectId, Round, Seen};
+use super::engine::{Changes, Context, Input, Journal, ObjectId, Round, Seen};
 use super::inputs::Inputs;
 use super::output::Plan;
 use super::publish::publish;
 use super::stages::Stages;
+use crate::api::checkpoint::PinnedRevision;
 
 /// What it remembers changes how fast a plan is made, never what the plan says.
 #[derive(Default)]
 pub struct Planner {
     seen: Seen,
     journal: Journal,
+    /// What has changed since the last plan, as far as it has been found.
+    changes: Changes,
     stages: Stages,
     plan: Plan,
 }
@@ -28,16 +31,18 @@ pub struct Planned {
 }
 
 impl Planner {
+    /// Runs only as far as needed to tell which earlier revisions the plan needs. A caller that has them at hand can
+    /// then add them to the inputs, and spare a plan in which every template of a rollout waits for them.
+    pub fn needed_revisions(&mut self, inputs: &Inputs) -> BTreeSet<PinnedRevision> {
+        let mut round = begin_round(&mut self.seen, &mut self.journal, std::mem::take(&mut self.changes), inputs);
+        self.stages.run_first(&mut round);
+        self.changes = round.changes;
+        self.stages.pins.peek_all().flat_map(|(_, pinned)| &pinned.revisions).cloned().collect()
+    }
+
     /// Makes [`Self::plan`] the plan for `inputs`. They may differ from the last ones in any way.
     pub fn update(&mut self, inputs: &Inputs) -> Planned {
-        let changes = self.seen.update(inputs);
-        let context = Context {
-            inputs: *inputs,
-            fleet: &self.seen.fleet,
-            lookups: &self.seen.lookups,
-            is_anything_pending: false,
-        };
-        let mut round = Round { context, changes, journal: &mut self.journal, jobs: 0 };
+        let mut round = begin_round(&mut self.seen, &mut self.journal, std::mem::take(&mut self.changes), inputs);
         self.stages.run(&mut round);
         publish(&mut self.plan, &self.stages, &mut round);
         for identity in &round.changes.objects {
@@ -54,6 +59,17 @@ impl Planner {
     pub(super) fn size(&self) -> usize {
         self.stages.size()
     }
+}
+
+fn begin_round<'a>(
+    seen: &'a mut Seen,
+    journal: &'a mut Journal,
+    mut changes: Changes,
+    inputs: &Inputs<'a>,
+) -> Round<'a> {
+    seen.update(inputs, &mut changes);
+    let context = Context { inputs: *inputs, fleet: &seen.fleet, lookups: &seen.lookups, is_anything_pending: false };
+    Round { context, changes, journal, jobs: 0 }
 }
 
 /// A plan from nothing.

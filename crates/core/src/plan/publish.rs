@@ -26,7 +26,7 @@ pub fn publish(plan: &mut Plan, stages: &Stages, round: &mut Round) {
     publish_rollouts(plan, stages, &round.changes);
     publish_problems(plan, round);
     publish_traces(plan, stages, round);
-    plan.pending = round.journal.is_pending() || round.context.lookups.charts.is_rendering;
+    plan.pending = round.journal.is_pending() || round.context.lookups.charts.is_rendering();
     plan.wake_at = round.journal.wake_at();
 }
 
@@ -73,10 +73,17 @@ fn publish_works(plan: &mut Plan, stages: &Stages, changes: &Changes) {
             }
         }
         let had_the_same = |last: &&Patched| last.before.ptr_eq(&before) || last.before.is_empty() && before.is_empty();
-        let after = match last.as_ref().filter(had_the_same) {
+        let mut after = match last.as_ref().filter(had_the_same) {
             Some(last) if last.edits == edits => last.after.clone(),
             _ => edited(before.clone(), &edits),
         };
+        // Maps that differed for a while, as during a rollout, can be shared again.
+        if let Some(last) = &last
+            && !edits.is_empty()
+            && last.after == after
+        {
+            after = last.after.clone();
+        }
         planned.work_set.works = after.clone();
         last = Some(Patched { before, edits, after });
     }

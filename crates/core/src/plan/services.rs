@@ -10,7 +10,6 @@ use super::engine::{ObjectId, Reads, Round, Row, Table, Topic};
 use super::follow::destinations::chosen;
 use super::gate::gated::Gates;
 use super::output::Route;
-use super::place::recall::State;
 use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
 use crate::api::services::{self, BACKEND_PREFIX, IMPORT, IMPORT_PREFIX};
@@ -60,20 +59,20 @@ impl<'a> Router<'a> {
         self.decisions.get(self.cx, identity).is_some_and(|decided| decided.rendered.is_some())
     }
 
-    /// Copies that stay with no placement, as when a policy is removed or the brake holds them, still serve.
+    /// Copies that stay with no placement, as when a policy is removed or the gate holds them back, still serve.
     fn homes(&self, identity: &Identity) -> BTreeSet<&'a ClusterId> {
         let cx = self.cx;
         let variants = self.decisions.get(cx, identity).map_or(&[][..], |decided| decided.variants());
-        let is_unplaced = variants.iter().any(|variant| variant.to.placed.state != State::Bound);
         let placed = variants.iter().flat_map(|variant| variant.to.homes());
         let mut homes: BTreeSet<_> = placed.filter_map(|name| Some(&cx.fleet().get(name)?.id)).collect();
-        if !is_unplaced && !variants.is_empty() {
-            return homes;
-        }
-        for member in cx.fleet().members.iter().filter(|member| cx.copy(&member.id, identity).is_some()) {
+        for member in &cx.fleet().members {
+            if homes.contains(&member.id) || cx.copy(&member.id, identity).is_none() {
+                continue;
+            }
             let Some(gated) = self.gates.get(cx, &member.id) else { continue };
-            let is_held = || gated.held.iter().any(|(held, _)| held == identity);
-            let stays = if is_unplaced { !gated.removals.contains_key(identity) } else { is_held() };
+            let is_put_off =
+                gated.leaving.contains_key(identity) || gated.held.iter().any(|(held, _)| held == identity);
+            let stays = if variants.is_empty() { is_put_off } else { !gated.removals.contains_key(identity) };
             if stays {
                 homes.insert(&member.id);
             }
@@ -106,7 +105,7 @@ impl<'a> Router<'a> {
         let cx = self.cx;
         let service = self.service;
         let Some(shared) = cx.shared_service(service) else { return Vec::new() };
-        if !self.is_in_git(service) && !cx.charts().is_rendering {
+        if !self.is_in_git(service) && !cx.charts().is_rendering() {
             let cause = format!("{} shares nothing, because {service} is not in the repository", shared.identity);
             let hint = "give the two the same name and namespace";
             cx.report(Problem::error(Code::ServiceNotShared, &shared.origin.at, cause, hint).about(&shared.identity));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::catalog::claim::{Claim, Claimed};
 use super::catalog::revisions::Catalog;
 use super::engine::{Reads, Ref, Topic};
-use super::rollout::pin::{Leaver, Pinned, Pins};
+use super::rollout::pin::{Leaver, Pins, has_unknown_version};
 use super::rollout::place::{Basis, Place};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
@@ -28,7 +28,7 @@ pub struct InRollout {
     pub is_retired: bool,
     pub pins: BTreeMap<ClusterId, Pin>,
     /// The commit of each cluster that is held back.
-    pub held_at: Arc<BTreeMap<String, String>>,
+    pub held_at: BTreeMap<String, String>,
 }
 
 /// What a cluster gets in place of the template as it is now.
@@ -75,34 +75,67 @@ impl Staged {
 
 /// In order of path.
 pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, identity: &Identity) -> Vec<Staged> {
+    let differing = BTreeMap::from_iter(pins.tagged(cx, Topic::Object(identity)));
     let mut leaving = BTreeMap::new();
-    for (name, pinned) in pins.tagged(cx, Topic::Object(identity)) {
+    for (name, pinned) in &differing {
         let own = pinned.leavers.range(BindingKey::first_of(identity)..);
         for (key, leaver) in own.take_while(|(key, _)| key.identity == *identity) {
-            leaving.entry(key).or_insert((name, leaver));
+            leaving.entry(key).or_insert((*name, leaver));
         }
     }
 
     let in_rollout = |claimed: &Claimed, name: &RolloutId, is_retired: bool| {
-        let pinned: &Pinned = pins.get(cx, name)?;
         claimed.note(cx, || format!("Its changes go through the rollout {name}."));
-        let pin = |place: &Place| Some((place.member.id.clone(), pin_on(cx, head, place, claimed, is_retired)?));
-        let pins = pinned.places.iter().filter_map(pin).collect();
-        Some(Box::new(InRollout { name: name.clone(), is_retired, pins, held_at: pinned.held_at.clone() }))
+        let mut rollout = InRollout { name: name.clone(), is_retired, pins: BTreeMap::new(), held_at: BTreeMap::new() };
+        let with_unknown_version = || Some(pins.tagged(cx, has_unknown_version(name)).next()?.1);
+        if let Some(pinned) = differing.get(name).copied().or_else(with_unknown_version) {
+            for place in &pinned.places {
+                let Some(pin) = pin_on(cx, head, place, claimed, is_retired) else { continue };
+                rollout.pins.insert(place.member.id.clone(), pin);
+                rollout.held_at.extend(place.held_at().map(|commit| (place.member.id.to_string(), commit.to_owned())));
+            }
+        }
+        Box::new(rollout)
     };
     let mut variants = Vec::new();
     for claimed in head.variants(cx, identity) {
-        let name = head.rollout_of(cx, claimed).or(leaving.get(&claimed.key).map(|(name, _)| *name));
-        let rollout = name.and_then(|name| in_rollout(claimed, name, false));
+        let rollout = match head.rollout_of(cx, claimed).or(leaving.get(&claimed.key).map(|(name, _)| *name)) {
+            Some(name) => Some(in_rollout(claimed, name, false)),
+            None => still_leaving(cx, pins, &claimed.key),
+        };
         variants.push(Staged { claimed: Ref::to(claimed), rollout });
     }
     for (name, leaver) in leaving.into_values() {
         if let Leaver::Retired(old) = leaver {
-            variants.push(Staged { claimed: old.clone(), rollout: in_rollout(old, name, true) });
+            variants.push(Staged { claimed: old.clone(), rollout: Some(in_rollout(old, name, true)) });
         }
     }
     variants.sort_by(|a, b| a.claimed.key.cmp(&b.claimed.key));
     variants
+}
+
+/// Only an earlier revision shows that a template is leaving a rollout. While that is not loaded, as after a restart,
+/// the stored binding says which clusters were held back.
+fn still_leaving(cx: &Reads, pins: &Pins, key: &BindingKey) -> Option<Box<InRollout>> {
+    let (_, stored) = cx.stored_bindings(&key.identity).into_iter().find(|(stored, _)| *stored == key)?;
+    let held_at = &stored.spec.held_at;
+    if held_at.is_empty() {
+        return None;
+    }
+    for (name, pinned) in pins.all(cx) {
+        let mut rollout =
+            InRollout { name: name.clone(), is_retired: false, pins: BTreeMap::new(), held_at: held_at.clone() };
+        for place in pinned.places.iter().filter(|place| place.basis == Basis::Unknown) {
+            let Some(commit) = held_at.get(&*place.member.id) else { continue };
+            if place.held_at().is_none_or(|own| own == commit) {
+                rollout.pins.insert(place.member.id.clone(), Pin::Unknown);
+            }
+        }
+        if !rollout.pins.is_empty() {
+            return Some(Box::new(rollout));
+        }
+    }
+    None
 }
 
 /// `None` if the cluster gets the template as it is now.
@@ -113,11 +146,13 @@ fn pin_on(cx: &Reads, head: &Catalog, place: &Place, claimed: &Claimed, is_retir
     let Some(version) = &place.earlier else { return Some(Pin::Unknown) };
     let cluster = version.revision.cluster(&place.member.cluster);
     if let Some(old) = version.revision.catalog.counterpart(cx, claimed, head) {
-        if !version.templates.contains_key(&old.key) {
+        if !version.has(&old.key) {
             // It was not staged then, so its copy may be newer than that revision.
             if old.claim != Claim::NoPolicy {
                 return Some(Pin::Unknown);
             }
+        } else if !is_retired && old.renders_like(claimed) && !place.has_changed_cluster() {
+            return None;
         } else if old.template.template_for_cluster(&cluster.name).is_some() {
             return Some(Pin::At { claimed: Ref::to(old), cluster: cluster.clone() });
         }

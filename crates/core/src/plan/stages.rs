@@ -1,6 +1,6 @@
 //! The planner's stages, in their order. Each is given only the tables of stages before it.
 
-use super::catalog::revisions::Revisions;
+use super::catalog::revisions::{Catalog, Revisions};
 use super::catalog::unmatched::{self, Unmatched};
 use super::decide::decided::Decisions;
 use super::decide::departures::{self, Departures};
@@ -44,11 +44,16 @@ pub struct Stages {
 }
 
 impl Stages {
+    /// Which policies apply, and which revision each cluster gets.
+    pub fn run_first(&mut self, round: &mut Round) -> Catalog {
+        let head = self.revisions.run(round);
+        unmatched::run(round, &mut self.unmatched, &head);
+        pin::run(round, &mut self.pins, &self.revisions, &head);
+        head
+    }
+
     pub fn run(&mut self, round: &mut Round) {
-        // Which policies apply, and which revision each cluster gets.
-        let head = &self.revisions.run(round);
-        unmatched::run(round, &mut self.unmatched, head);
-        pin::run(round, &mut self.pins, &self.revisions, head);
+        let head = &self.run_first(round);
         let pins = &self.pins;
 
         // Where each object goes.

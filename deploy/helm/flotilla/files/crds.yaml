@@ -87,6 +87,11 @@ spec:
                       properties:
                         name:
                           type: string
+                        overriddenReplicas:
+                          description: >-
+                            The count that an override, or a chart's values for this cluster, set in place
+                            of `replicas`.
+                          type: integer
                         replicas:
                           type: integer
                         reserved:
@@ -197,6 +202,11 @@ spec:
                     type: array
                   release:
                     description: The HelmRelease that rendered it, as `namespace/name`.
+                    type: string
+                  replacingSince:
+                    description: >-
+                      The workload came while others of its namespace or name had left Git. Those
+                      stay until it is healthy.
                     type: string
                   replicas:
                     type: integer

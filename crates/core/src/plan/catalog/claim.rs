@@ -45,8 +45,14 @@ pub struct Claimed {
     /// Each selector that matches it, by [`selector_id`].
     selectors: Box<[Hashed]>,
     references: Cached<OnceLock<Box<[Reference]>>>,
-    /// What rollouts compare, by the digest of what each was made from.
-    pub fingerprints: Cached<Mutex<HashMap<Digest, Digest>>>,
+    pub fingerprints: Cached<OnceLock<Box<Fingerprints>>>,
+}
+
+/// What rollouts compare of a template.
+pub enum Fingerprints {
+    Everywhere(Digest),
+    /// By the digest of what each was made from.
+    ByCluster(Mutex<HashMap<Digest, Digest>>),
 }
 
 #[derive(Clone, PartialEq)]
@@ -82,6 +88,16 @@ impl Claimed {
             return &[];
         }
         self.references.0.get_or_init(|| references_in(&self.template.object.parse()))
+    }
+
+    /// Whether a cluster gets the same manifest from either.
+    pub fn renders_like(&self, other: &Self) -> bool {
+        let is_plain = self.release.is_none() && other.release.is_none();
+        let is_alike =
+            is_plain && self.template.digest == other.template.digest && self.template.file == other.template.file;
+        let overrides = self.overrides.iter().map(|policy| policy.digest);
+        (is_alike || self.template == other.template)
+            && overrides.eq(other.overrides.iter().map(|policy| policy.digest))
     }
 
     pub fn override_policies(&self) -> Vec<&OverridePolicy> {

@@ -14,7 +14,7 @@ use crate::api::cluster::Cluster;
 use crate::api::identity::Identity;
 use crate::api::ids::{ReleaseId, RolloutId};
 use crate::desired::{Desired, RolloutPolicy};
-use crate::plan::engine::{Input, ObjectId, Reads, Round, Rows, Topic, Variants};
+use crate::plan::engine::{ChartProgress, Input, ObjectId, Reads, Round, Rows, Topic, Variants};
 
 /// What the catalog's stages say of one revision.
 #[derive(Clone, Default)]
@@ -53,8 +53,8 @@ impl Catalog {
 
 pub struct EarlierRevision {
     pub catalog: Catalog,
-    /// Some chart has yet to render, so the catalog may lack templates.
-    pub is_rendering: bool,
+    /// While some chart has yet to render, the catalog may lack templates.
+    pub charts: ChartProgress,
     desired: Arc<Desired>,
 }
 
@@ -106,7 +106,7 @@ impl Revisions {
             }
             let earlier = desired.clone().map(|desired| {
                 let catalog = self.turn_to(round, &desired);
-                Arc::new(EarlierRevision { catalog, is_rendering: desired.is_rendering(), desired })
+                Arc::new(EarlierRevision { catalog, charts: ChartProgress::of(&desired), desired })
             });
             self.earlier.insert(revision.clone(), earlier);
             round.changes.mark(Input::EarlierRevision(revision));

@@ -36,7 +36,8 @@ fn check<T: Selects>(cx: &Reads, catalog: &Catalog, policy: &Configured<T>) {
     };
     let idle: Vec<_> = (0..selectors.len()).filter(matches_nothing).collect();
     // A chart that has not rendered may have the objects that are meant.
-    if idle.is_empty() || !cx.charts().unrendered.is_empty() {
+    let namespace = &policy.identity.namespace;
+    if idle.is_empty() || cx.charts().unrendered.iter().any(|release| release.may_render_into(namespace)) {
         return;
     }
     let warn = |field: &str, cause: String, hint: String| {

@@ -58,7 +58,7 @@ pub enum KeepReason {
     Unschedulable,
     #[error("its eviction has not ended")]
     Evicting,
-    #[error("a chart that has not rendered may have it")]
+    #[error("a chart that has not rendered may have it, or use it")]
     ChartUnrendered,
     #[error("a rollout's version there is not known")]
     VersionUnknown,
@@ -85,15 +85,17 @@ pub enum RemoveReason {
 /// Why other objects of a workload's namespace may still be needed on a cluster.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Unrest {
-    /// It has been evicted, and serves on until it is replaced.
+    /// The workload has been evicted, and serves on until it is replaced.
     pub is_evicted: bool,
-    /// That, or a taint is to evict it.
-    pub is_draining: bool,
-    /// Its policy cannot place it, so it stays where it was.
+    /// The workload has been evicted with `purgeMode: Never`.
+    pub is_evicted_for_good: bool,
+    /// A taint is to evict the workload, once it has its turn and somewhere to go.
+    pub is_to_be_evicted: bool,
+    /// The workload's policy cannot place it, so it stays where it was.
     pub is_unplaced: bool,
-    /// The copy may refer to other things than the template does, until a write that is under way has landed.
+    /// The copy may refer to other things than the template does, until a write has landed.
     pub is_outdated: bool,
-    /// The same, with no write under way.
+    /// The copy may refer to other things than the template does, and no write is under way.
     pub is_left_as_it_is: bool,
     /// Pods of an earlier version are ready.
     pub has_old_pods: bool,
@@ -104,9 +106,9 @@ pub struct Unrest {
 pub struct Arrival {
     /// The clusters on which what it replaces must stay.
     pub awaited_on: BTreeSet<ClusterId>,
-    /// It has left Git, and replaces only what a rollback of this rollout takes away.
+    /// The workload has left Git, and replaces only what a rollback of this rollout takes away.
     pub returns_with: Option<RolloutId>,
-    /// It has had as long as a move may take.
+    /// The workload has had as long as a move may take, or has no policy.
     pub is_stuck: bool,
 }
 

@@ -52,8 +52,12 @@ pub fn arrival(
 ) -> Option<(Timestamp, Arrival)> {
     let placed = &variant.to.placed;
     let identity = &placed.claimed().key.identity;
-    let is_wanted = matches!(placed.state, State::Bound | State::Frozen) && !placed.staged().is_retired();
-    if !serves(&identity.kind) || !is_wanted || !cx.fleet().is_online {
+    if !serves(&identity.kind) || placed.state == State::Skipped || placed.staged().is_retired() {
+        return None;
+    }
+    // A rename that misses its policy's selector leaves the new workload with no policy, and no copy.
+    let has_no_policy = placed.state == State::Unclaimed;
+    if !cx.fleet().is_online || has_no_policy && (cx.has_any_copy(identity) || placed.follows_release) {
         return None;
     }
     let stored_since = variant.to.binding.spec.replacing_since;
@@ -80,9 +84,10 @@ pub fn arrival(
     }
     // On a cluster that it does not come to, it counts where it does go.
     let mut awaited_on: BTreeSet<_> = cx.fleet().members.iter().map(|member| member.id.clone()).collect();
-    awaited_on.retain(|name| !up.contains(&**name) && !placed.staged().is_absent_from(name));
+    awaited_on.retain(|name| !up.contains(&**name));
     // A rollout may wait for days, and has a deadline of its own.
-    let is_stuck = placed.staged().rollout.is_none() && cx.is_due(after(since, patience));
+    let is_overdue = || placed.staged().rollout.is_none() && cx.is_due(after(since, patience));
+    let is_stuck = has_no_policy || is_overdue();
     Some((since, Arrival { awaited_on, returns_with: None, is_stuck }))
 }
 

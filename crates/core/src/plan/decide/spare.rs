@@ -3,7 +3,6 @@
 use super::decided::{Intent, KeepReason, RemoveReason, Removing};
 use crate::api::identity::Identity;
 use crate::api::propagation::PurgeMode;
-use crate::desired::RenderedRelease;
 use crate::plan::current::Wanted;
 use crate::plan::engine::{Reads, Topic};
 use crate::plan::interpret::Interpretations;
@@ -48,7 +47,7 @@ impl Pruner<'_> {
         let own = variants.iter().find(|variant| *variant.claimed().key.path == *copy.stamp.path);
         let relevant = own.map_or(&variants[..], std::slice::from_ref);
         let intents = relevant.iter().map(|variant| self.intent_under(variant, cluster, copy));
-        intents.min_by_key(boldness).unwrap_or(Intent::Keep(KeepReason::Frozen))
+        intents.min_by_key(order_of_caution).unwrap_or(Intent::Keep(KeepReason::Frozen))
     }
 
     /// If members and the repository disagree on a kind's scope, one object goes by two identities.
@@ -62,16 +61,8 @@ impl Pruner<'_> {
     pub fn doubt(&self, cluster: &str, release: &str) -> Option<KeepReason> {
         let cx = self.cx;
         let namespace = &*self.identity.namespace;
-        let charts = cx.charts();
-        let lacks_cluster =
-            |rendered: &RenderedRelease| rendered.clusters.get(cluster).is_some_and(|r| r.done().is_none());
-        for rendered in charts.unrendered.iter().filter(|rendered| lacks_cluster(rendered)) {
-            // A release that has left Git may have been renamed.
-            let may_be_its_own =
-                rendered.release.name() == release || !release.is_empty() && !charts.releases.contains(release);
-            if may_be_its_own || ["", target_namespace(rendered)].contains(&namespace) {
-                return Some(KeepReason::ChartUnrendered);
-            }
+        if self.may_belong_to_a_chart(cluster, release) {
+            return Some(KeepReason::ChartUnrendered);
         }
         let may_be_staged = self.pins.tagged(cx, Topic::Cluster(cluster)).any(|(_, pinned)| {
             let scope = &*pinned.policy.identity.namespace;
@@ -80,6 +71,18 @@ impl Pruner<'_> {
         // A copy whose version is not known may refer to anything in its namespace.
         let may_be_referred_to = self.interpretations.has_tagged(cx, Topic::NamespaceOn(namespace, cluster));
         (may_be_staged || may_be_referred_to).then_some(KeepReason::VersionUnknown)
+    }
+
+    /// Whether a chart that has not rendered for the cluster may have this object, or a workload that uses it.
+    fn may_belong_to_a_chart(&self, cluster: &str, release: &str) -> bool {
+        let charts = self.cx.charts();
+        // A release that has left Git may have been renamed.
+        let may_be_renamed = !release.is_empty() && !charts.releases.contains(release);
+        charts.unrendered.iter().any(|chart| {
+            let lacks_cluster = chart.rendered.clusters.get(cluster).is_some_and(|render| render.done().is_none());
+            let is_its_own = chart.rendered.release.name() == release;
+            lacks_cluster && (is_its_own || may_be_renamed || chart.may_render_into(&self.identity.namespace))
+        })
     }
 
     fn locked_successor(&self, cluster: &str) -> Option<KeepReason> {
@@ -101,6 +104,9 @@ impl Pruner<'_> {
             (State::Skipped, _) => Intent::Keep(KeepReason::Skipped),
             (State::Frozen, _) => Intent::Keep(KeepReason::Frozen),
             _ if has_lost_policy && !placed.follows_release => Intent::Keep(KeepReason::NoPolicy),
+            _ if copy.stamp.dependency && self.may_belong_to_a_chart(cluster, "") => {
+                Intent::Keep(KeepReason::ChartUnrendered)
+            }
             _ if copy.stamp.dependency => remove(false),
             (State::Unclaimed, _) => Intent::Keep(KeepReason::NoPolicy),
             (_, Some(task)) if task.purge_mode == PurgeMode::Directly => remove(false),
@@ -123,14 +129,8 @@ impl Pruner<'_> {
     }
 }
 
-/// Where a chart's objects go unless they name a namespace.
-fn target_namespace(rendered: &RenderedRelease) -> &str {
-    let release = &rendered.release.template;
-    release.object["spec"]["targetNamespace"].as_str().unwrap_or(&release.identity.namespace)
-}
-
 /// Of several variants' intents for one copy, the most cautious wins.
-fn boldness(intent: &Intent) -> u8 {
+fn order_of_caution(intent: &Intent) -> u8 {
     match intent {
         Intent::Remove(Removing { awaits_replacement: true, .. }) => 1,
         Intent::Remove(Removing { reason: RemoveReason::Evicted(_), .. }) => 3,

@@ -4,6 +4,7 @@ use super::decided::{Intent, KeepReason, Unrest};
 use crate::api::binding::Health;
 use crate::api::identity::Identity;
 use crate::api::kinds;
+use crate::api::propagation::PurgeMode;
 use crate::json::number;
 use crate::plan::engine::Reads;
 use crate::plan::fleet::Member;
@@ -48,9 +49,12 @@ pub fn unrest(
         let (true, Some(policy)) = (is_staying, &variant.claimed().policy) else { continue };
         let binding = &variant.to.binding;
         let mut evictions = member.evictions(&policy.spec.placement.cluster_tolerations, &cx.settings().failover);
-        let is_to_be_evicted = binding.target(&member.id).is_some() && evictions.next().is_some();
-        unrest.is_evicted |= intent == Some(&Intent::Keep(KeepReason::Evicting));
-        unrest.is_draining |= unrest.is_evicted || is_to_be_evicted;
+        unrest.is_to_be_evicted |= binding.target(&member.id).is_some() && evictions.next().is_some();
+        if intent == Some(&Intent::Keep(KeepReason::Evicting)) {
+            let mut own = binding.spec.graceful_eviction_tasks.iter().filter(|task| *task.from_cluster == *member.id);
+            unrest.is_evicted = true;
+            unrest.is_evicted_for_good |= own.any(|task| task.purge_mode == PurgeMode::Never);
+        }
         unrest.is_unplaced |= binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
     }
     (unrest != Unrest::default()).then_some(unrest)

@@ -61,7 +61,7 @@ pub enum Input<'a> {
     Copies(&'a Identity),
     Bindings(&'a Identity),
     RolloutRecords(&'a str),
-    HookRuns,
+    HookRuns(&'a str),
     Surveys,
     Decisions(&'a str),
     /// The signs of another revision, while this one is unconfirmed.
@@ -85,7 +85,7 @@ impl<'a> Input<'a> {
             | Self::Copies(identity)
             | Self::Bindings(identity)
             | Self::Explain(identity) => Some(Subject::Object(identity)),
-            Self::Release(name) => Some(Subject::Release(name)),
+            Self::Release(name) | Self::HookRuns(name) => Some(Subject::Release(name)),
             Self::Rollout(name) | Self::RolloutRecords(name) | Self::Decisions(name) => Some(Subject::Rollout(name)),
             Self::Member(name) => Some(Subject::Cluster(name)),
             Self::Policy(identity) => Some(Subject::Policy(identity)),

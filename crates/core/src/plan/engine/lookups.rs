@@ -1,15 +1,16 @@
 //! Small indexes of the active revision. Each is built again only when the list that it is made from changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::changes::Changes;
+use super::charts::ChartProgress;
 use super::key::Input;
 use crate::api::identity::Identity;
-use crate::api::ids::{ReleaseId, RolloutId};
+use crate::api::ids::RolloutId;
 use crate::api::services;
 use crate::desired::lists::{Differences, are_same};
-use crate::desired::{ClusterRender, Desired, Policy, RenderedRelease, RolloutPolicy};
+use crate::desired::{Desired, Policy, RolloutPolicy};
 
 #[derive(Default)]
 pub struct Lookups {
@@ -19,16 +20,6 @@ pub struct Lookups {
     /// The policies that suspend dispatching to some cluster.
     pub suspending: Vec<Arc<Policy>>,
     pub charts: ChartProgress,
-}
-
-#[derive(Default)]
-pub struct ChartProgress {
-    /// The releases whose objects are not known for some cluster.
-    pub unrendered: Vec<Arc<RenderedRelease>>,
-    /// Some of those have yet to be fetched or rendered. The others have failed.
-    pub is_rendering: bool,
-    /// Every release in Git.
-    pub releases: BTreeSet<ReleaseId>,
 }
 
 impl Lookups {
@@ -101,17 +92,11 @@ impl Lookups {
     }
 
     fn update_charts(&mut self, old: &Desired, new: &Desired, changes: &mut Changes) {
-        if are_same(&old.rendered_releases, &new.rendered_releases) {
+        let has_new_overrides = !self.charts.unrendered.is_empty() && !are_same(&old.overrides, &new.overrides);
+        if are_same(&old.rendered_releases, &new.rendered_releases) && !has_new_overrides {
             return;
         }
-        let mut charts = ChartProgress::default();
-        for rendered in &new.rendered_releases {
-            charts.releases.insert(rendered.release.name().into());
-            charts.is_rendering |= rendered.clusters.values().any(|render| matches!(render, ClusterRender::Pending));
-            if rendered.clusters.values().any(|render| render.done().is_none()) {
-                charts.unrendered.push(rendered.clone());
-            }
-        }
+        let charts = ChartProgress::of(new);
         // While every release is rendered, no job asks which there are.
         if !charts.unrendered.is_empty() || !self.charts.unrendered.is_empty() {
             changes.mark(Input::UnrenderedReleases);

@@ -5,6 +5,7 @@
 //! equal changes nothing further.
 
 mod changes;
+mod charts;
 mod journal;
 mod key;
 mod lookups;
@@ -15,6 +16,7 @@ mod shared;
 mod table;
 
 pub use changes::{Changes, ObjectId, PolicyId, Unit};
+pub use charts::ChartProgress;
 pub use journal::{Journal, Remark};
 pub use key::{Hashed, Input, Subject, Topic, hash_of};
 pub use reads::{Context, Reads};

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use super::charts::ChartProgress;
 use super::journal::{Outcome, Remark};
 use super::key::{Hashed, Input, Subject, hash_of};
-use super::lookups::{ChartProgress, Lookups};
+use super::lookups::Lookups;
 use crate::api::binding::Binding;
 use crate::api::checkpoint::{HookRun, RolloutRecord};
 use crate::api::cluster::{Apis, Capacity};
@@ -172,10 +173,9 @@ impl<'a> Reads<'a> {
         self.live(cluster)?.notes.rollouts.get(rollout)
     }
 
-    /// By release.
-    pub fn hook_runs(&self, cluster: &str) -> Option<&'a BTreeMap<String, HookRun>> {
-        self.record(Input::HookRuns);
-        Some(&self.live(cluster)?.notes.releases)
+    pub fn hook_run(&self, cluster: &str, release: &str) -> Option<&'a HookRun> {
+        self.record(Input::HookRuns(release));
+        self.live(cluster)?.notes.releases.get(release)
     }
 
     /// The last binding of each variant.

@@ -29,18 +29,17 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Remembers `inputs`, and returns how they differ. Templates and policy buckets are left to the catalog.
-    pub fn update(&mut self, inputs: &Inputs) -> Changes {
-        let mut changes = Changes::default();
+    /// Remembers `inputs`, and marks how they differ. Templates and policy buckets are left to the catalog.
+    pub fn update(&mut self, inputs: &Inputs, changes: &mut Changes) {
         if !Arc::ptr_eq(&self.desired, inputs.desired) {
-            self.lookups.update(&self.desired, inputs.desired, &mut changes);
+            self.lookups.update(&self.desired, inputs.desired, changes);
             self.desired = inputs.desired.clone();
         }
-        self.update_fleet(inputs, &mut changes);
+        self.update_fleet(inputs, changes);
 
-        compare_observed(&self.observed, inputs.observed, &mut changes);
+        compare_observed(&self.observed, inputs.observed, changes);
         self.observed = inputs.observed.clone();
-        compare_options(&self.options, inputs.options, &mut changes);
+        compare_options(&self.options, inputs.options, changes);
         self.options = inputs.options.clone();
 
         if inputs.now != self.now {
@@ -50,7 +49,6 @@ impl Seen {
             changes.mark(Input::Rewind);
         }
         self.now = inputs.now;
-        changes
     }
 
     fn update_fleet(&mut self, inputs: &Inputs, changes: &mut Changes) {
@@ -122,7 +120,11 @@ fn compare_member(old: &MemberState, new: &MemberState, changes: &mut Changes) {
         }
     }
     if old.notes.releases != new.notes.releases {
-        changes.mark(Input::HookRuns);
+        for name in all_keys(&old.notes.releases, &new.notes.releases) {
+            if old.notes.releases.get(name) != new.notes.releases.get(name) {
+                changes.mark(Input::HookRuns(name));
+            }
+        }
     }
     if old.surveys != new.surveys {
         changes.mark(Input::Surveys);

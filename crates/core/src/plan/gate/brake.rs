@@ -36,6 +36,8 @@ pub enum BrakeReason {
     Suspended,
     #[error("{0} still uses it")]
     InUse(String),
+    #[error("{0} is not being updated, and its pods may still use it")]
+    MayBeInUse(String),
     #[error("{0}, which may be meant to replace it, has not become healthy")]
     NotReplaced(String),
     #[error("the objects there were deployed from {0}; a second repository needs its own --fleet")]

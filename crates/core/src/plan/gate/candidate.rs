@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::brake::BrakeReason;
 use crate::api::identity::Identity;
+use crate::api::propagation::PurgeMode;
 use crate::plan::decide::decided::{Decided, Decisions, Intent, RemoveReason};
 use crate::plan::engine::{Reads, Topic};
 use crate::plan::fleet::Member;
@@ -48,11 +49,11 @@ pub struct Candidate<'a> {
     pub decided: &'a Decided,
     pub copy: &'a ObservedObject,
     pub reason: RemoveReason,
-    /// It is still needed, and so no deletion is planned at all.
+    /// The copy is still needed, and so no deletion is planned at all.
     pub is_kept: bool,
-    /// It is still needed, and goes only if a person says so.
+    /// The copy is still needed, and goes only if a person says so.
     pub hold: Option<BrakeReason>,
-    /// What it waits for, with nobody's help.
+    /// What the removal waits for, with nobody's help.
     pub awaited: Option<String>,
 }
 
@@ -63,6 +64,17 @@ impl<'a> Candidate<'a> {
 
     pub fn evicted_at(&self) -> Option<Timestamp> {
         if let RemoveReason::Evicted(time) = self.reason { Some(time) } else { None }
+    }
+
+    /// Whether the object's works on other clusters wait until this copy is gone.
+    pub fn is_purged_directly(&self, cluster: &str) -> bool {
+        let mut tasks = self.decided.bindings.iter().flat_map(|binding| &binding.spec.graceful_eviction_tasks);
+        tasks.any(|task| task.from_cluster == cluster && task.purge_mode == PurgeMode::Directly)
+    }
+
+    /// Whether a pod spec can name an object of this kind.
+    pub fn can_be_mounted(&self) -> bool {
+        matches!(self.identity().kind.pair(), ("", "ConfigMap" | "Secret" | "ServiceAccount" | "PersistentVolumeClaim"))
     }
 
     pub fn wait_for(&mut self, awaited: impl FnOnce() -> String) {

@@ -21,12 +21,13 @@ use crate::problem::Code;
 /// Marks each candidate that is needed, and drops those that are to be kept.
 pub fn check<'a>(scene: Scene<'a>, links: &'a LinkTable, hooks: &HookTable, candidates: &mut Candidates<'a>) {
     let mut needs = Needs { scene, links, unrest: HashMap::new(), arrivals: HashMap::new() };
-    for candidate in candidates.values_mut() {
+    let cluster = &*scene.member.id;
+    for candidate in candidates.values_mut().filter(|candidate| !candidate.is_purged_directly(cluster)) {
         needs.await_successor(candidate);
         needs.await_restless_workloads(candidate);
         needs.await_new_users(candidate);
     }
-    await_leaving_workloads(candidates);
+    await_leaving_workloads(cluster, candidates);
     needs.follow_users(candidates);
     for candidate in candidates.values_mut().filter(|candidate| !candidate.copy.stamp.release.is_empty()) {
         let steps = hooks.get(scene.cx, &candidate.copy.stamp.release).and_then(|hooks| hooks.0.get(&scene.member.id));
@@ -49,22 +50,26 @@ pub fn users_of<'a>(scene: Scene<'a>, links: &'a LinkTable, decided: &'a Decided
 #[derive(Default)]
 struct Restless<'a> {
     evicted: Option<&'a Identity>,
+    evicted_for_good: Option<&'a Identity>,
     draining: Option<&'a Identity>,
     unplaced: Option<&'a Identity>,
     outdated: Option<&'a Identity>,
     left_as_it_is: Option<&'a Identity>,
     with_old_pods: Option<&'a Identity>,
+    left_with_old_pods: Option<&'a Identity>,
 }
 
 impl<'a> Restless<'a> {
     fn add(&mut self, identity: &'a Identity, unrest: Unrest) {
         for (first, has_it) in [
             (&mut self.evicted, unrest.is_evicted),
-            (&mut self.draining, unrest.is_draining),
+            (&mut self.evicted_for_good, unrest.is_evicted_for_good),
+            (&mut self.draining, unrest.is_evicted || unrest.is_to_be_evicted),
             (&mut self.unplaced, unrest.is_unplaced),
             (&mut self.outdated, unrest.is_outdated),
             (&mut self.left_as_it_is, unrest.is_left_as_it_is),
-            (&mut self.with_old_pods, unrest.has_old_pods),
+            (&mut self.with_old_pods, unrest.has_old_pods && !unrest.is_left_as_it_is),
+            (&mut self.left_with_old_pods, unrest.has_old_pods && unrest.is_left_as_it_is),
         ] {
             if has_it {
                 first.get_or_insert(identity);
@@ -132,16 +137,27 @@ impl<'a> Needs<'a> {
                 candidate.wait_for(|| format!("{user} to be updated"));
             }
         }
-        let can_be_mounted =
-            matches!(identity.kind.pair(), ("", "ConfigMap" | "Secret" | "ServiceAccount" | "PersistentVolumeClaim"));
-        if can_be_mounted && let Some(user) = restless.with_old_pods {
-            candidate.wait_for(|| format!("{user} to replace its old pods"));
+        if candidate.can_be_mounted() {
+            if let Some(user) = restless.with_old_pods {
+                candidate.wait_for(|| format!("{user} to replace its old pods"));
+            }
+            // Waiting would not end, since the workload is paused or suspended.
+            if let Some(user) = restless.left_with_old_pods {
+                candidate.hold = Some(BrakeReason::MayBeInUse(user.to_string()));
+            }
         }
         if candidate.decided.is_workload() || identity.namespace.is_empty() {
             return;
         }
         match candidate.reason {
-            RemoveReason::Evicted(_) => candidate.is_kept |= restless.draining.is_some(),
+            // The workloads that take it along are known, and it follows those.
+            RemoveReason::Evicted(_) | RemoveReason::Moved if is_dependency => {}
+            RemoveReason::Evicted(_) => {
+                candidate.is_kept |= restless.evicted_for_good.is_some();
+                if let Some(user) = restless.draining {
+                    candidate.wait_for(|| format!("{user} to leave"));
+                }
+            }
             RemoveReason::Moved => {
                 if let Some(user) = restless.unplaced {
                     candidate.wait_for(|| format!("{user} to be placed"));
@@ -197,7 +213,10 @@ impl<'a> Needs<'a> {
                 match candidates.get(user) {
                     Some(going) if going.awaited.is_some() && !going.is_kept => waits_for.push((*identity, user)),
                     Some(going) if !going.is_kept => {}
-                    _ if uses(decided, cluster, candidate) => stays_with.push((*identity, decided)),
+                    _ if uses(decided, cluster, candidate) => {
+                        stays_with.push((*identity, decided));
+                        break;
+                    }
                     _ => {}
                 }
             }
@@ -236,10 +255,15 @@ impl<'a> Needs<'a> {
 fn uses(user: &Decided, cluster: &str, candidate: &Candidate) -> bool {
     let wanted = candidate.identity();
     let Some(intent) = user.intents.get(cluster) else { return false };
-    // The manifest tells best, since overrides and rollouts make clusters differ.
     if let Some(work) = intent.work() {
-        return may_refer(&user.identity.kind)
-            && references_in(&work.manifest.object()).iter().any(|reference| reference.identity == *wanted);
+        // The manifest tells best, since overrides and rollouts make clusters differ.
+        if may_refer(&user.identity.kind) {
+            return references_in(&work.manifest.object()).iter().any(|reference| reference.identity == *wanted);
+        }
+        let current = user.variants().iter().map(|variant| &variant.to.placed.interpreted);
+        let facts = current.filter(|one| one.staged.pin(cluster).is_none()).filter_map(|one| one.facts.as_ref());
+        let mut from_scripts = facts.flat_map(|facts| facts.dependencies.iter().flatten());
+        return from_scripts.any(|reference| reference.identity == *wanted);
     }
     if candidate.reason != RemoveReason::LeftGit {
         return true;
@@ -249,7 +273,7 @@ fn uses(user: &Decided, cluster: &str, candidate: &Candidate) -> bool {
 }
 
 /// A workload that serves until it is replaced keeps its Service, and whatever else goes from its namespace or release.
-fn await_leaving_workloads(candidates: &mut Candidates) {
+fn await_leaving_workloads(cluster: &str, candidates: &mut Candidates) {
     // For each namespace and release, the first workload that is leaving, and the first that has left Git.
     let mut leaving: BTreeMap<&str, &Identity> = BTreeMap::new();
     let mut renamed: BTreeMap<&str, &Identity> = BTreeMap::new();
@@ -266,7 +290,10 @@ fn await_leaving_workloads(candidates: &mut Candidates) {
             }
         }
     }
-    for candidate in candidates.values_mut().filter(|candidate| !candidate.decided.is_workload()) {
+    for candidate in candidates.values_mut() {
+        if candidate.decided.is_workload() || candidate.is_purged_directly(cluster) {
+            continue;
+        }
         let copy = candidate.copy;
         // Something that was deleted from Git on its own has nothing to do with another's move.
         let is_deleted = candidate.reason == RemoveReason::LeftGit && !copy.stamp.dependency;

@@ -8,7 +8,7 @@ use super::needs::users_of;
 use crate::api::identity::{Identity, group_of};
 use crate::api::kinds::{self, Tier};
 use crate::api::prerequisite::Prerequisite;
-use crate::plan::decide::decided::topic;
+use crate::plan::decide::decided::{RemoveReason, topic};
 use crate::plan::engine::Topic;
 use crate::plan::follow::links::LinkTable;
 use crate::plan::work::RemovalMode;
@@ -18,8 +18,8 @@ pub fn arrange(scene: Scene, links: &LinkTable, candidates: &Candidates, gated: 
         return;
     }
     await_held_users(scene, links, candidates, gated);
-    let waiting_for_dependants = remove_in_reverse(candidates, gated);
-    remove_custom_resources_first(candidates, &waiting_for_dependants, gated);
+    remove_in_reverse(candidates, gated);
+    remove_custom_resources_first(candidates, gated);
     spare_contents(scene, candidates, gated);
 }
 
@@ -29,70 +29,98 @@ fn await_held_users(scene: Scene, links: &LinkTable, candidates: &Candidates, ga
     if held.is_empty() {
         return;
     }
+    // One that has left Git has no template to say what it uses.
+    let mut unknown_users = BTreeMap::new();
+    for workload in held.iter().filter_map(|identity| candidates.get(identity)) {
+        if workload.decided.rendered.is_none() && workload.copy.ready_replicas() > 0 {
+            unknown_users.entry(&workload.identity().namespace).or_insert(workload.identity());
+        }
+    }
     for (identity, candidate) in candidates {
-        if let Some(user) = users_of(scene, links, candidate.decided).into_iter().find(|user| held.contains(*user)) {
+        let mut user = users_of(scene, links, candidate.decided).into_iter().find(|user| held.contains(*user));
+        if candidate.can_be_mounted() || identity.kind.pair() == ("", "Service") {
+            user = user.or(unknown_users.get(&identity.namespace).copied());
+        }
+        if let Some(user) = user {
             gated.postpone(identity, || format!("{user} to leave"));
         }
     }
 }
 
+/// What a copy's `flotilla.dev/depends-on` named when it was written.
+fn prerequisites<'a>(dependants: impl Iterator<Item = &'a Candidate<'a>>) -> Vec<Prerequisite> {
+    let texts: BTreeSet<_> = dependants.flat_map(|dependant| &dependant.copy.stamp.after).collect();
+    texts.into_iter().filter_map(|text| Prerequisite::parse(text, "")).collect()
+}
+
+fn is_among(candidate: &Candidate, prerequisites: &[Prerequisite]) -> bool {
+    if prerequisites.is_empty() {
+        return false;
+    }
+    let release = candidate.copy.stamp.release.split_once('/');
+    let release =
+        release.map(|(namespace, name)| Identity::new("flotilla.dev/v1alpha1", "HelmRelease", namespace, name));
+    prerequisites.iter().any(|wanted| release.iter().chain([candidate.identity()]).any(|name| wanted.names(name)))
+}
+
 /// `flotilla.dev/depends-on`: holds each removal until the copies that depend on it, and are going too, have gone.
-/// Returns the candidates that have such a dependant.
-fn remove_in_reverse<'a>(candidates: &Candidates<'a>, gated: &mut Gated) -> BTreeSet<&'a Identity> {
-    let dependants: Vec<_> = candidates.values().filter(|candidate| !candidate.copy.stamp.after.is_empty()).collect();
-    let texts: BTreeSet<_> = dependants.iter().flat_map(|dependant| &dependant.copy.stamp.after).collect();
-    let prerequisites: Vec<_> = texts.into_iter().filter_map(|text| Prerequisite::parse(text, "")).collect();
-    let is_needed = |candidate: &&Candidate| {
-        let release = candidate.copy.stamp.release.split_once('/');
-        let release =
-            release.map(|(namespace, name)| Identity::new("flotilla.dev/v1alpha1", "HelmRelease", namespace, name));
-        prerequisites.iter().any(|wanted| release.iter().chain([candidate.identity()]).any(|name| wanted.names(name)))
-    };
-    let needed: BTreeSet<_> = candidates.values().filter(is_needed).map(Candidate::identity).collect();
+fn remove_in_reverse(candidates: &Candidates, gated: &mut Gated) {
+    let mut dependants = candidates.values().filter(|candidate| !candidate.copy.stamp.after.is_empty());
+    let prerequisites = prerequisites(dependants.clone());
     // Copies from different revisions can form a cycle, which no order satisfies.
-    let is_cycle =
-        dependants.iter().all(|one| gated.removals.contains_key(one.identity()) && needed.contains(one.identity()));
-    if is_cycle {
-        return BTreeSet::new();
+    if dependants.all(|one| gated.removals.contains_key(one.identity()) && is_among(one, &prerequisites)) {
+        return;
     }
-    for identity in &needed {
-        gated.postpone(identity, || "the deletion of what depends on it".into());
+    for needed in candidates.values().filter(|candidate| is_among(candidate, &prerequisites)) {
+        gated.postpone(needed.identity(), || "the deletion of what depends on it".into());
     }
-    needed
 }
 
 /// A custom resource's finalizer clears only while its operator runs. So the rest of its release waits until it has
-/// gone, and so does everything else if its CRD goes too.
-fn remove_custom_resources_first(
-    candidates: &Candidates,
-    waiting_for_dependants: &BTreeSet<&Identity>,
-    gated: &mut Gated,
-) {
-    let is_custom = |identity: &Identity| kinds::is_namespaced(&identity.kind).is_none();
+/// gone, and so does everything else that has left Git, if its CRD goes too.
+fn remove_custom_resources_first(candidates: &Candidates, gated: &mut Gated) {
+    let is_custom = |candidate: &Candidate| kinds::is_namespaced(&candidate.identity().kind).is_none();
+    let resources: Vec<_> =
+        candidates.values().filter(|one| is_custom(one) && one.copy.is_destroyed_by_removal()).collect();
     let crds = candidates.keys().filter(|identity| identity.kind.is_crd());
     let going_groups: BTreeSet<_> = crds.filter_map(|crd| Some(crd.name.split_once('.')?.1)).collect();
+    let with_its_crd = resources.iter().find(|resource| going_groups.contains(&*resource.identity().kind.group));
     let mut by_release = BTreeMap::new();
-    let mut with_its_crd = None;
+    for resource in resources.iter().filter(|resource| !resource.copy.stamp.release.is_empty()) {
+        by_release.entry(&resource.copy.stamp.release).or_insert(resource);
+    }
+    if with_its_crd.is_none() && by_release.is_empty() {
+        return;
+    }
+    let going_first = dependants_of(resources.clone(), candidates);
     for (identity, candidate) in candidates {
-        // One that waits for its dependants must not hold them up in turn.
-        if !is_custom(identity)
-            || !candidate.copy.is_destroyed_by_removal()
-            || waiting_for_dependants.contains(identity)
+        let mut resource = by_release.get(&candidate.copy.stamp.release).copied();
+        if candidate.reason == RemoveReason::LeftGit {
+            resource = resource.or(with_its_crd);
+        }
+        if let Some(resource) = resource
+            && !is_custom(candidate)
+            && !going_first.contains(identity)
         {
-            continue;
-        }
-        if !candidate.copy.stamp.release.is_empty() {
-            by_release.entry(&candidate.copy.stamp.release).or_insert(identity);
-        }
-        if going_groups.contains(&*identity.kind.group) {
-            with_its_crd.get_or_insert(identity);
+            gated.postpone(identity, || format!("{} to be gone", resource.identity()));
         }
     }
-    for (identity, candidate) in candidates.iter().filter(|(identity, _)| !is_custom(identity)) {
-        if let Some(resource) = by_release.get(&candidate.copy.stamp.release).copied().or(with_its_crd) {
-            gated.postpone(identity, || format!("{resource} to be gone"));
+}
+
+/// The candidates that depend on any of `needed`, directly or not, and so go before them.
+fn dependants_of<'c, 'a>(mut needed: Vec<&'c Candidate<'a>>, candidates: &'c Candidates<'a>) -> BTreeSet<&'a Identity> {
+    let mut found = BTreeSet::new();
+    while !needed.is_empty() {
+        let mut next = Vec::new();
+        for candidate in candidates.values().filter(|candidate| !candidate.copy.stamp.after.is_empty()) {
+            let own = prerequisites(std::iter::once(candidate));
+            if needed.iter().any(|other| is_among(other, &own)) && found.insert(candidate.identity()) {
+                next.push(candidate);
+            }
         }
+        needed = next;
     }
+    found
 }
 
 /// A Namespace or a CRD, whose deletion destroys other objects.

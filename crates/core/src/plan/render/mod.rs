@@ -1,6 +1,7 @@
 //! Each cluster's final manifests. Clusters with the same inputs share one, and so do successive plans.
 
+pub mod basics;
 mod manifest;
 pub mod overrides;
-pub mod recipe;
+mod recipe;
 pub mod works;

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::overrides;
+use super::basics::Basics;
 use crate::api::cluster::Cluster;
 use crate::api::marks::Stamp;
 use crate::api::release::{Hook, is_kept};
-use crate::api::variables::{self, Variables};
 use crate::desired::{ClusterRender, Template};
-use crate::digest::Digest;
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::follow::destinations::Destinations;
 use crate::plan::place::failover;
@@ -21,28 +19,6 @@ pub struct RenderInput<'a> {
     /// For a chart's object, its form for this cluster.
     pub template: &'a Template,
     pub cluster: &'a Cluster,
-}
-
-/// What decides a manifest wherever its replicas are.
-#[derive(Hash)]
-pub struct Basics<'a> {
-    template: Digest,
-    file: &'a str,
-    rules: Vec<(Digest, Option<usize>)>,
-    variables: Option<Digest>,
-}
-
-impl<'a> Basics<'a> {
-    pub fn of(claimed: &'a Claimed, template: &Template, cluster: &Cluster) -> Self {
-        let mut rules = Vec::new();
-        let mut has_variables = variables::is_opted_in(&template.object);
-        for policy in &claimed.overrides {
-            rules.extend(overrides::rules_for(policy, cluster).map(|rule| (policy.digest, rule.index)));
-            has_variables |= policy.has_variables;
-        }
-        let variables = has_variables.then(|| Variables::of(cluster).digest());
-        Self { template: template.digest, file: &claimed.template.file, rules, variables }
-    }
 }
 
 #[derive(Clone, Copy, Hash)]

@@ -13,16 +13,24 @@ use crate::api::cluster::Cluster;
 use crate::api::identity::BindingKey;
 use crate::api::ids::{ReleaseId, RolloutId};
 use crate::api::selector::best_match;
+use crate::desired::lists::Differences;
 use crate::desired::{ClusterRender, RolloutPolicy, Template};
 use crate::plan::catalog::assign::{companions, may_be_deployed};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::catalog::revisions::{Availability, Catalog, EarlierRevision, Revisions};
-use crate::plan::engine::{Reads, Ref, Topic};
+use crate::plan::engine::{ChartProgress, Reads, Topic};
 
 /// The templates that a cluster is held at.
 pub struct EarlierVersion {
     pub revision: Arc<EarlierRevision>,
-    pub templates: BTreeMap<BindingKey, Ref<Claimed>>,
+    /// In order of key.
+    pub templates: Vec<Arc<Claimed>>,
+}
+
+impl EarlierVersion {
+    pub fn has(&self, key: &BindingKey) -> bool {
+        self.templates.binary_search_by(|claimed| claimed.key.cmp(key)).is_ok()
+    }
 }
 
 /// Some of a revision's templates, ready to be compared and to be pinned.
@@ -32,11 +40,19 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    fn new(revision: &Arc<EarlierRevision>, templates: &BTreeMap<BindingKey, Ref<Claimed>>) -> Self {
-        Self {
-            group: Group::new(templates.values().cloned().collect()),
-            version: Arc::new(EarlierVersion { revision: revision.clone(), templates: templates.clone() }),
+    fn new(revision: &Arc<EarlierRevision>, templates: Vec<Arc<Claimed>>) -> Rc<Self> {
+        let group = Group::new(templates.clone());
+        Rc::new(Self { group, version: Arc::new(EarlierVersion { revision: revision.clone(), templates }) })
+    }
+
+    fn with(self: &Rc<Self>, more: Vec<&Arc<Claimed>>) -> Rc<Self> {
+        if more.is_empty() {
+            return self.clone();
         }
+        let mut templates: Vec<_> = self.group.members.iter().chain(more).cloned().collect();
+        templates.sort_by(|a, b| a.key.cmp(&b.key));
+        templates.dedup_by(|a, b| a.key == b.key);
+        Self::new(&self.version.revision, templates)
     }
 }
 
@@ -44,11 +60,11 @@ impl Candidate {
 pub struct EarlierGroup {
     pub revision: Arc<EarlierRevision>,
     /// What the rollout itself staged.
-    own: Candidate,
+    own: Rc<Candidate>,
     /// Adds what its predecessors staged.
-    pub staged: Candidate,
+    pub staged: Rc<Candidate>,
     /// Adds what it has taken on since, and nothing staged then.
-    pub all: Candidate,
+    pub all: Rc<Candidate>,
     /// The policies that have left Git, and some of whose templates it has now.
     pub predecessors: BTreeSet<RolloutId>,
     is_policy_newer: bool,
@@ -100,6 +116,11 @@ impl<'a> History<'a> {
         Self { cx, head, group, revisions, name, policy, found: BTreeMap::new(), wanted: BTreeSet::new() }
     }
 
+    /// Whether a chart that the policy could select objects of has yet to render.
+    pub fn may_lack_templates(&self, charts: &ChartProgress) -> bool {
+        charts.is_rendering_into(&self.policy.identity.namespace)
+    }
+
     pub fn at(&mut self, revision: &PinnedRevision) -> Lookup {
         if revision.commit.is_empty() {
             return Lookup::Unavailable;
@@ -122,7 +143,9 @@ impl<'a> History<'a> {
         let catalog = &revision.catalog;
         let mut unstaged = Vec::new();
         let mut predecessors = BTreeSet::new();
-        for old in self.group.members.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)) {
+        let own = Candidate::new(revision, catalog.members_of(cx, self.name).into_iter().cloned().collect());
+        let changed = Differences::between(&own.group.members, &self.group.members).came;
+        for old in changed.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)) {
             match catalog.rollout_of(cx, old) {
                 None => unstaged.push(old),
                 Some(rollout) if cx.rollout_policy(rollout).is_none() => {
@@ -136,14 +159,8 @@ impl<'a> History<'a> {
             unstaged.extend(self.removed_since(catalog));
         }
 
-        let mut templates = BTreeMap::new();
-        let mut candidate_with = |more: Vec<&Arc<Claimed>>| {
-            templates.extend(more.into_iter().map(|old| (old.key.clone(), Ref::to(old))));
-            Candidate::new(revision, &templates)
-        };
-        let own = candidate_with(catalog.members_of(cx, self.name));
-        let staged = candidate_with(predecessors.iter().flat_map(|name| catalog.members_of(cx, name)).collect());
-        let all = candidate_with(with_companions(cx, catalog, unstaged));
+        let staged = own.with(predecessors.iter().flat_map(|name| catalog.members_of(cx, name)).collect());
+        let all = staged.with(with_companions(cx, catalog, unstaged));
         EarlierGroup { revision: revision.clone(), own, staged, all, predecessors, is_policy_newer }
     }
 
@@ -191,7 +208,7 @@ pub fn selects(policy: &RolloutPolicy, template: &Template) -> bool {
 pub fn unrendered<'c>(
     cx: &Reads,
     catalog: &'c Catalog,
-    releases: &BTreeSet<&ReleaseId>,
+    releases: &BTreeSet<ReleaseId>,
     cluster: &str,
 ) -> Option<&'c ClusterRender> {
     let rendered = releases.iter().filter_map(|name| catalog.releases.get(cx, name)).flat_map(|row| &row.rendered);

@@ -4,6 +4,7 @@
 use super::earlier::{History, Lookup};
 use super::place::{Basis, Place};
 use crate::api::checkpoint::{PinnedRevision, RolloutRecord, Version};
+use crate::desired::lists::Differences;
 use crate::plan::engine::Reads;
 
 /// An earlier revision has yet to be loaded, or its charts rendered.
@@ -18,7 +19,7 @@ pub fn enrol(history: &mut History, places: &mut [Place]) -> Result<(), Loading>
     let cx = history.cx;
     let members = &history.group.members;
     // With no template known, every cluster would seem to run none.
-    if members.is_empty() && cx.charts().is_rendering {
+    if members.is_empty() && history.may_lack_templates(cx.charts()) {
         return Err(Loading);
     }
     let stored: Vec<_> = places.iter().filter_map(|place| Some(&place.record.as_ref()?.version.revision)).collect();
@@ -81,7 +82,7 @@ fn predecessors_record(history: &mut History, place: &Place) -> Result<Option<Ro
     for (name, record) in live.notes.rollouts.iter().filter(|(name, _)| !policies.contains_key(name.as_str())) {
         match history.at(&record.version.revision) {
             Lookup::Loading => return Err(Loading),
-            Lookup::Found(earlier) if earlier.revision.is_rendering => return Err(Loading),
+            Lookup::Found(earlier) if history.may_lack_templates(&earlier.revision.charts) => return Err(Loading),
             Lookup::Found(earlier) if earlier.predecessors.contains(name.as_str()) => found.push(record),
             Lookup::Found(_) | Lookup::Unavailable => {}
         }
@@ -97,9 +98,10 @@ pub fn cover_newcomers(history: &mut History, place: &mut Place) -> Result<(), L
     if place.is_on_trial() || !place.is_reachable() {
         return Ok(());
     }
-    let has_newcomer = history.group.members.iter().any(|claimed| {
+    let changed = Differences::between(&held.templates, &history.group.members).came;
+    let has_newcomer = changed.iter().any(|claimed| {
         let old = held.revision.catalog.counterpart(cx, claimed, history.head);
-        let is_covered = old.is_some_and(|old| held.templates.contains_key(&old.key));
+        let is_covered = old.is_some_and(|old| held.has(&old.key));
         !is_covered && cx.copy(&place.member.id, &claimed.key.identity).is_some()
     });
     if !has_newcomer {
@@ -109,7 +111,7 @@ pub fn cover_newcomers(history: &mut History, place: &mut Place) -> Result<(), L
     let revision = PinnedRevision { commit: commit.to_string(), charts: record.version.revision.charts.clone() };
     let previous = match history.at(&revision) {
         Lookup::Loading => return Err(Loading),
-        Lookup::Found(previous) if previous.revision.is_rendering => return Err(Loading),
+        Lookup::Found(previous) if history.may_lack_templates(&previous.revision.charts) => return Err(Loading),
         Lookup::Found(previous) => previous,
         Lookup::Unavailable => return Ok(()),
     };

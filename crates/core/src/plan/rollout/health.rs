@@ -8,6 +8,7 @@ use super::place::{Basis, Place};
 use super::version::fingerprint;
 use crate::api::binding::{Binding, EvictionReason};
 use crate::api::identity::Identity;
+use crate::json::condition_holds;
 use crate::plan::current;
 use crate::plan::decide::decided::{Decided, Decisions};
 use crate::plan::engine::{Reads, Topic};
@@ -110,7 +111,9 @@ impl<'a> Templates<'a> {
             let digest = wanted.current_copy(self.cx).and_then(|copy| copy.digest);
             place.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
         };
-        wanted.is_up(self.cx) || is_excused()
+        // A Job that Git suspends would never end.
+        let is_parked = || wanted.current_copy(self.cx).is_some_and(|copy| condition_holds(&copy.status, "Suspended"));
+        wanted.is_up(self.cx) || is_excused() || template.identity().kind.is_job() && is_parked()
     }
 
     /// The digests of the copies that are unhealthy, or still running as Jobs, before the cluster takes a change.
@@ -137,7 +140,8 @@ impl<'a> Templates<'a> {
                     staged.is_retired() || fingerprint(old, as_it_was) != fingerprint(&staged.claimed, cluster)
                 }
                 Some(Pin::Absent) => !staged.is_retired(),
-                Some(Pin::Unknown) | None => true,
+                Some(Pin::Unknown) => true,
+                None => false,
             }
         })
     }

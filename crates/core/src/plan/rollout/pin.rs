@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::earlier::{History, Lookup, selects, unrendered};
+use super::earlier::{EarlierVersion, History, Lookup, selects, unrendered};
 use super::enrol::{self, Loading};
 use super::place::{Basis, Place};
 use super::version::Group;
 use crate::api::checkpoint::PinnedRevision;
-use crate::api::identity::BindingKey;
+use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::RolloutId;
+use crate::desired::lists::Differences;
 use crate::desired::{ClusterRender, RolloutPolicy};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::catalog::revisions::{Catalog, Revisions};
@@ -19,21 +20,23 @@ use crate::problem::{Code, Problem, short_commit};
 
 pub type Pins = Table<RolloutId, Arc<Pinned>>;
 
-/// Topics: each object among its leavers, and each cluster that it is unsure of.
+/// Topics: each object that has changed or is leaving, each cluster that it is unsure of, and [`has_unknown_version`].
+/// A template reads the row only through these, so a step plans the templates that differ and not all the rollout's.
 #[derive(PartialEq)]
 pub struct Pinned {
+    name: RolloutId,
     pub policy: Ref<RolloutPolicy>,
     /// The policies whose windows apply.
     pub overlaps: BTreeMap<RolloutId, Ref<RolloutPolicy>>,
     pub members: Vec<Ref<Claimed>>,
+    /// The members that some cluster's version has differently, or not at all.
+    changed: BTreeSet<Identity>,
     /// The templates that some cluster's version has, and that have left the rollout or Git. They go stage by stage.
     pub leavers: BTreeMap<BindingKey, Leaver>,
     /// By stage, then name.
     pub places: Vec<Place>,
     /// Every version that there is to compare is known, or never will be.
     pub is_resolved: bool,
-    /// The commit of each cluster that is behind.
-    pub held_at: Arc<BTreeMap<String, String>>,
     /// The earlier revisions that it needs.
     pub revisions: BTreeSet<PinnedRevision>,
 }
@@ -48,9 +51,18 @@ pub enum Leaver {
 /// The topic of the rows that are unsure of any cluster.
 pub const UNSURE: Topic = Topic::Other("unsure", 0);
 
+/// The topic of a rollout while some cluster's version of it is not known.
+pub fn has_unknown_version(rollout: &str) -> Topic<'static> {
+    Topic::other("has an unknown version", rollout)
+}
+
 impl Row for Pinned {
     fn topics(&self) -> Vec<Topic<'_>> {
         let mut topics = Vec::from_iter(self.leavers.keys().map(|key| Topic::Object(&key.identity)));
+        topics.extend(self.changed.iter().map(Topic::Object));
+        if self.places.iter().any(|place| place.basis == Basis::Unknown) {
+            topics.push(has_unknown_version(&self.name));
+        }
         for place in self.places.iter().filter(|place| place.is_unsure) {
             topics.extend([Topic::Cluster(&place.member.id), UNSURE]);
         }
@@ -65,7 +77,7 @@ pub fn run(round: &mut Round, pins: &mut Pins, revisions: &Revisions, head: &Cat
 fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> Option<Pinned> {
     let policy = cx.rollout_policy(name)?;
     let fleet = cx.fleet();
-    let group = Group::new(head.members_of(cx, name).into_iter().map(Ref::to).collect());
+    let group = Group::new(head.members_of(cx, name).into_iter().cloned().collect());
     let mut history = History::new(cx, revisions, head, (name, policy), &group);
     let mut places: Vec<_> = fleet.members.iter().map(|member| new_place(&history, name, policy, member)).collect();
     places.sort_by_key(|place| place.stage);
@@ -76,12 +88,13 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
         cx.mark_pending();
     }
     let mut pinned = Pinned {
+        name: name.clone(),
         policy: Ref::to(policy),
         overlaps: BTreeMap::from([(name.clone(), Ref::to(policy))]),
-        leavers: leavers(cx, head, name, &places),
-        held_at: Arc::new(held_commits(&places)),
+        leavers: leavers(cx, head, name, &group, &places),
         revisions: history.wanted,
-        members: group.members,
+        changed: changed_members(cx, head, &group, &places),
+        members: group.members.into_iter().map(Ref).collect(),
         places,
         is_resolved,
     };
@@ -94,7 +107,7 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
 
 fn new_place(history: &History, name: &str, policy: &RolloutPolicy, member: &Arc<Member>) -> Place {
     let History { cx, head, group, .. } = history;
-    let is_rendered = unrendered(cx, head, &group.releases(), &member.id).is_none();
+    let is_rendered = unrendered(cx, head, &group.releases, &member.id).is_none();
     let target = is_rendered.then(|| group.version(&member.cluster));
     let has_notes = member.connection.as_ref().is_some_and(|connection| connection.has_notes);
     let record = if has_notes && !member.is_duplicate { cx.rollout_record(&member.id, name) } else { None };
@@ -142,11 +155,11 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     let cluster = earlier.revision.cluster(&place.member.cluster);
     let (held, is_proven) = earlier.vouched_for(&record.version.digest, cluster);
     // A digest that matches proves that no chart which has yet to render has objects in this version.
-    if !is_proven && (earlier.revision.is_rendering || cx.charts().is_rendering) {
+    if !is_proven && (history.may_lack_templates(&earlier.revision.charts) || history.may_lack_templates(cx.charts())) {
         return Err(Loading);
     }
 
-    let releases = &held.group.releases() | &history.group.releases();
+    let releases = &held.group.releases | &history.group.releases;
     let at_head = unrendered(cx, history.head, &releases, &cluster.name);
     if at_head.is_some() {
         place.target = None;
@@ -168,34 +181,51 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     if matches!(at_head, Some(ClusterRender::Pending)) { Err(Loading) } else { Ok(()) }
 }
 
-fn leavers(cx: &Reads, head: &Catalog, name: &RolloutId, places: &[Place]) -> BTreeMap<BindingKey, Leaver> {
+fn held_versions(places: &[Place]) -> Vec<&Ref<EarlierVersion>> {
     let mut versions: Vec<_> = places.iter().filter_map(|place| place.earlier.as_ref()).collect();
     versions.dedup();
+    versions
+}
+
+fn changed_members(cx: &Reads, head: &Catalog, group: &Group, places: &[Place]) -> BTreeSet<Identity> {
+    let identity = |claimed: &Arc<Claimed>| claimed.key.identity.clone();
+    if places.iter().any(Place::has_changed_cluster) {
+        return group.members.iter().map(identity).collect();
+    }
+    let mut changed = BTreeSet::new();
+    for version in held_versions(places) {
+        for claimed in &Differences::between(&version.templates, &group.members).came {
+            let old = version.revision.catalog.counterpart(cx, claimed, head);
+            if !old.is_some_and(|old| version.has(&old.key) && old.renders_like(claimed)) {
+                changed.insert(identity(claimed));
+            }
+        }
+    }
+    changed
+}
+
+fn leavers(
+    cx: &Reads,
+    head: &Catalog,
+    name: &RolloutId,
+    group: &Group,
+    places: &[Place],
+) -> BTreeMap<BindingKey, Leaver> {
     let mut leavers = BTreeMap::new();
-    for version in versions {
-        for old in version.templates.values() {
+    for version in held_versions(places) {
+        for old in &Differences::between(&version.templates, &group.members).gone {
             match head.counterpart(cx, old, &version.revision.catalog) {
                 Some(current) if head.rollout_of(cx, current) == Some(name) => {}
                 Some(current) => {
                     leavers.insert(current.key.clone(), Leaver::StillInGit);
                 }
                 None => {
-                    leavers.insert(old.key.clone(), Leaver::Retired(old.clone()));
+                    leavers.insert(old.key.clone(), Leaver::Retired(Ref::to(old)));
                 }
             }
         }
     }
     leavers
-}
-
-fn held_commits(places: &[Place]) -> BTreeMap<String, String> {
-    let mut commits = BTreeMap::new();
-    for place in places.iter().filter(|place| place.basis != Basis::Head) {
-        if let Some(record) = &place.record {
-            commits.insert(place.member.id.to_string(), record.version.revision.commit.clone());
-        }
-    }
-    commits
 }
 
 /// Adds the other policies that select this rollout's templates. Returns whether the policy itself selects any.
@@ -219,7 +249,7 @@ fn add_overlaps(cx: &Reads, revisions: &Revisions, name: &RolloutId, pinned: &mu
 
 fn report(cx: &Reads, name: &str, pinned: &Pinned, selects_any: bool) {
     let at = &pinned.policy.origin.at;
-    if !selects_any && !cx.charts().is_rendering {
+    if !selects_any && !cx.charts().is_rendering_into(&pinned.policy.identity.namespace) {
         let cause = format!("{} selects no template that is deployed", pinned.policy.identity);
         let hint = "check its resourceSelectors and its namespace";
         cx.report(Problem::warning(Code::RolloutEmpty, at, cause, hint).in_rollout(name));

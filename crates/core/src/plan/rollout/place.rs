@@ -40,6 +40,18 @@ impl Place {
         Some(target)
     }
 
+    /// The commit that the cluster stays on, if it is behind.
+    pub fn held_at(&self) -> Option<&str> {
+        let record = self.record.as_ref()?;
+        (self.basis != Basis::Head).then_some(&record.version.revision.commit)
+    }
+
+    /// Whether the Cluster itself differs in the revision that it is held at. Any manifest may then differ too.
+    pub fn has_changed_cluster(&self) -> bool {
+        let now = &self.member.cluster;
+        self.earlier.as_ref().is_some_and(|version| version.revision.cluster(now) != now)
+    }
+
     /// It can be judged and given a version just now.
     pub fn is_reachable(&self) -> bool {
         !self.is_away() && self.member.is_answering() && self.member.is_listed()

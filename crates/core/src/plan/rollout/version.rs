@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::PoisonError;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::Value;
 
@@ -13,25 +13,23 @@ use crate::api::variables::{self, Variables};
 use crate::desired::Template;
 use crate::digest::Digest;
 use crate::json::map_at;
-use crate::plan::catalog::claim::Claimed;
-use crate::plan::engine::Ref;
+use crate::plan::catalog::claim::{Claimed, Fingerprints};
+use crate::plan::render::basics::Basics;
 use crate::plan::render::overrides::{self, Log};
-use crate::plan::render::recipe::Basics;
 
 /// One rollout's templates at one revision.
 pub struct Group {
-    pub members: Vec<Ref<Claimed>>,
+    /// In order of key.
+    pub members: Vec<Arc<Claimed>>,
+    pub releases: BTreeSet<ReleaseId>,
     /// The last cluster's fingerprints and their digest. The next cluster's are mostly the same.
     last: RefCell<Option<(Vec<Digest>, String)>>,
 }
 
 impl Group {
-    pub fn new(members: Vec<Ref<Claimed>>) -> Self {
-        Self { members, last: RefCell::default() }
-    }
-
-    pub fn releases(&self) -> BTreeSet<&ReleaseId> {
-        self.members.iter().filter_map(|claimed| claimed.release.as_ref()).collect()
+    pub fn new(members: Vec<Arc<Claimed>>) -> Self {
+        let releases = members.iter().filter_map(|claimed| claimed.release.clone()).collect();
+        Self { members, releases, last: RefCell::default() }
     }
 
     /// The commit is left empty. The version does not depend on placement, so that a cluster has one to fail over to
@@ -52,6 +50,9 @@ impl Group {
     /// The version that each release from a chart repository resolved to.
     fn remote_charts(&self, cluster: &Cluster) -> BTreeMap<String, String> {
         let mut charts = BTreeMap::new();
+        if self.releases.is_empty() {
+            return charts;
+        }
         for part in self.members.iter().filter_map(|claimed| claimed.template.part.as_ref()) {
             if part.release.folder.is_none()
                 && let Some(render) = part.render_on(&cluster.name).and_then(|render| render.done())
@@ -67,9 +68,22 @@ impl Group {
 /// for the cluster.
 pub fn fingerprint(claimed: &Claimed, cluster: &Cluster) -> Option<Digest> {
     let template = claimed.template.template_for_cluster(&cluster.name)?;
-    let key = Digest::of_hashed(Basics::of(claimed, template, cluster));
-    let mut known = claimed.fingerprints.0.lock().unwrap_or_else(PoisonError::into_inner);
-    Some(*known.entry(key).or_insert_with(|| new_fingerprint(claimed, template, cluster)))
+    let known = claimed.fingerprints.0.get_or_init(|| {
+        let varies =
+            claimed.release.is_some() || !claimed.overrides.is_empty() || variables::is_opted_in(&template.object);
+        if varies {
+            return Box::new(Fingerprints::ByCluster(Mutex::default()));
+        }
+        Box::new(Fingerprints::Everywhere(new_fingerprint(claimed, template, cluster)))
+    });
+    match &**known {
+        Fingerprints::Everywhere(fingerprint) => Some(*fingerprint),
+        Fingerprints::ByCluster(known) => {
+            let key = Digest::of_hashed(Basics::of(claimed, template, cluster));
+            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            Some(*known.entry(key).or_insert_with(|| new_fingerprint(claimed, template, cluster)))
+        }
+    }
 }
 
 fn new_fingerprint(claimed: &Claimed, template: &Template, cluster: &Cluster) -> Digest {

@@ -49,7 +49,7 @@ impl<'a> Sequencer<'a> {
             let Some(Obstacle { awaited, needs_a_person }) = self.obstacle(prerequisite, &named, cluster) else {
                 continue;
             };
-            if needs_a_person && !cx.is_anything_pending() && !cx.charts().is_rendering && !cx.fleet().is_awaiting {
+            if needs_a_person && !cx.is_anything_pending() && !cx.charts().is_rendering() && !cx.fleet().is_awaiting {
                 let cause = format!("{identity} waits for {awaited}");
                 let hint = "fix that, or change its flotilla.dev/depends-on";
                 cx.report(Problem::error(Code::PrerequisiteBlocked, &work.at, cause, hint).about(identity));

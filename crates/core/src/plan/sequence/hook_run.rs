@@ -51,7 +51,7 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn run(mut self, render: &Render) -> HookSteps {
-        let stored = self.cx.hook_runs(&self.member.id).and_then(|runs| runs.get(self.release));
+        let stored = self.cx.hook_run(&self.member.id, self.release);
         let change = render.output.short();
         let mut run = match stored {
             Some(stored) if stored.change == change => stored.clone(),
@@ -162,12 +162,11 @@ impl<'a> Runner<'a> {
             awaited = Some(name);
         }
 
-        // Only an end that the member has stored lets a hook go. A renamed release has it under its old name.
-        let stored = self.cx.hook_runs(&self.member.id).into_iter().flat_map(BTreeMap::values);
-        let stored: Vec<_> = stored.filter(|stored| stored.change == run.change).collect();
+        // Only an end that the member has stored lets a hook go.
+        let stored = self.cx.hook_run(&self.member.id, self.release);
         let is_event_over = awaited.is_none() || has_failed;
         for (object, hook) in hooks {
-            let Some(end) = stored.iter().find_map(|stored| stored.ended.get(&key(object))) else { continue };
+            let Some(end) = stored.and_then(|stored| stored.ended.get(&key(object))) else { continue };
             let is_due = if end.failed { hook.deleted_on_failure } else { hook.deleted_on_success && is_event_over };
             if is_due && let Some(copy) = self.copy(*object).filter(|copy| copy.uid == end.uid) {
                 self.discard(*object, copy);

@@ -12,7 +12,9 @@ fn nothing_is_kept_of_what_has_left_git() {
     world.run(3);
     let size = world.bench.planner.size();
 
-    let staged = rollout("resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: web}]");
+    let staged = rollout(
+        "resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: web}], stages: [{name: all, clusterAffinity: {}}]",
+    );
     for image in ["v1", "v2"] {
         world.commit(&[keeper.clone(), app("web", image, 4, BY_ROOM), vec![staged.clone()]].concat());
         world.run(8);

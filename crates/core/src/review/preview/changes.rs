@@ -120,7 +120,7 @@ impl Comparison<'_> {
     /// Whether `replicas` is what a binding assigns to this cluster, and so what the table shows.
     fn is_assigned_share(&self, identity: &Identity, replicas: &Value) -> bool {
         let mut targets = self.head.plan.bindings_of(identity).filter_map(|binding| binding.target(self.cluster));
-        targets.any(|target| target.replicas > 0 && *replicas == target.wanted_replicas())
+        targets.any(|target| target.replicas > 0 && *replicas == target.replicas)
     }
 
     /// `None` for an object that the base does not declare.
