@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flotilla_core::api::checkpoint::PinnedRevision;
-use flotilla_core::desired::{Charts, Desired, Pinned};
+use flotilla_core::desired::{Charts, Desired, Expansion, Pinned};
 use flotilla_core::plan::{self, Observed, Options, Plan};
 
 use crate::reconciler::loaded::Loaded;
@@ -89,7 +89,7 @@ impl EarlierRevisions {
     }
 
     /// Gives `observed` the wanted revisions that are at hand. With `must_expand`, their releases are expanded again.
-    pub fn supply(&mut self, observed: &mut Observed, charts: &dyn Charts, must_expand: bool) {
+    pub fn supply(&mut self, observed: &mut Observed, active: &Expansion, charts: &dyn Charts, must_expand: bool) {
         if must_expand {
             observed.editions.clear();
         }
@@ -107,7 +107,7 @@ impl EarlierRevisions {
             if let Some(written) = self.written.get(&revision.commit)
                 && !observed.editions.contains_key(revision)
             {
-                let desired = plan::expand(written, observed, &Pinned(charts, &revision.charts), true);
+                let desired = plan::expand_like(active, written, observed, &Pinned(charts, &revision.charts), true);
                 observed.editions.insert(revision.clone(), Some(desired));
             }
         }

@@ -82,7 +82,7 @@ impl Fleet {
         self.has_new_chart = false;
         self.has_new_written = false;
         let charts = &*self.environment.charts;
-        self.earlier_revisions.supply(&mut self.observed, charts, must_expand_all);
+        self.earlier_revisions.supply(&mut self.observed, &self.expansion, charts, must_expand_all);
         if !must_expand {
             return;
         }
@@ -137,7 +137,7 @@ impl Fleet {
             now: now.second(),
         };
         self.earlier_revisions.set_wanted(&self.planning.needed_revisions(&inputs));
-        self.earlier_revisions.supply(&mut self.observed, &*self.environment.charts, false);
+        self.earlier_revisions.supply(&mut self.observed, &self.expansion, &*self.environment.charts, false);
     }
 
     fn plan(&mut self, now: Now) -> Arc<Snapshot> {

@@ -17,13 +17,14 @@ use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::kinds;
 
 /// How far one release is rendered.
+#[derive(Clone)]
 pub(crate) struct Rendering {
     pub rendered: Arc<RenderedRelease>,
     /// The render with no overrides, without which the release has no templates.
     pub base: Option<Arc<Render>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Expansion {
     /// `written` with the releases' objects and the derived Services among its templates.
     pub desired: Arc<Desired>,
@@ -34,6 +35,7 @@ pub struct Expansion {
     services: DerivedServices,
 }
 
+#[derive(Clone)]
 struct Expanded {
     rendering: Rendering,
     /// The scope that was taken for each kind that is not built in.

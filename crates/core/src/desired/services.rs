@@ -40,7 +40,7 @@ pub(super) fn bears_on_services(identity: &Identity) -> bool {
 }
 
 /// Which templates need each derived Service.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct DerivedServices(BTreeMap<Identity, Vec<Arc<Template>>>);
 
 impl DerivedServices {

@@ -41,6 +41,6 @@ pub use inputs::{Inputs, Options};
 pub use observed::{Guard, MemberState, Observed, ObservedCluster, ObservedObject, Survey};
 pub use output::{Bound, ClusterPlan, Imports, Plan, PlannedDeletion, RolloutPlan, Route, Trace};
 pub use planner::{Planned, Planner, plan};
-pub use releases::{Refresh, expand, expand_again};
+pub use releases::{Refresh, expand, expand_again, expand_like};
 pub use render::overrides::FieldChange;
 pub use work::{Manifest, Recreate, Removal, RemovalMode, WaitReason, Work, WorkSet};

@@ -26,10 +26,22 @@ const HINT: &str = "what it has deployed stays as it is, and nothing that it mig
 
 /// `written` with each release's objects and each derived Service among its templates. Online, a cluster's version must be known first.
 pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, online: bool) -> Arc<Desired> {
+    expand_like(&Expansion::default(), written, observed, charts, online)
+}
+
+/// As [`expand`], but each template that `model` has too is the same `Arc`. The planner then tells an earlier revision
+/// from the active one at the cost of what differs.
+pub fn expand_like(
+    model: &Expansion,
+    written: &Arc<Desired>,
+    observed: &Observed,
+    charts: &dyn Charts,
+    online: bool,
+) -> Arc<Desired> {
     if !Expansion::is_needed(written) {
         return written.clone();
     }
-    let mut expansion = Expansion::default();
+    let mut expansion = model.clone();
     expand_again(&mut expansion, written, observed, charts, online, Refresh::All);
     expansion.desired
 }
