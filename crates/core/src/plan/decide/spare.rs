@@ -79,9 +79,8 @@ impl Pruner<'_> {
         // A release that has left Git may have been renamed.
         let may_be_renamed = !release.is_empty() && !charts.releases.contains(release);
         charts.unrendered.iter().any(|chart| {
-            let lacks_cluster = chart.rendered.clusters.get(cluster).is_some_and(|render| render.done().is_none());
             let is_its_own = chart.rendered.release.name() == release;
-            lacks_cluster && (is_its_own || may_be_renamed || chart.may_render_into(&self.identity.namespace))
+            chart.lacks(cluster) && (is_its_own || may_be_renamed || chart.may_render_into(&self.identity.namespace))
         })
     }
 

@@ -44,6 +44,11 @@ impl ChartProgress {
     pub fn is_rendering_into(&self, namespace: &str) -> bool {
         self.unrendered.iter().any(|release| release.is_pending && release.may_render_into(namespace))
     }
+
+    /// Whether a release that could have objects in the namespace is not rendered for the cluster.
+    pub fn may_lack_objects(&self, cluster: &str, namespace: &str) -> bool {
+        self.unrendered.iter().any(|release| release.lacks(cluster) && release.may_render_into(namespace))
+    }
 }
 
 impl Unrendered {
@@ -59,6 +64,10 @@ impl Unrendered {
             overrides: desired.overrides.iter().filter(selects_it).cloned().collect(),
             words: OnceLock::new(),
         }
+    }
+
+    pub fn lacks(&self, cluster: &str) -> bool {
+        self.rendered.clusters.get(cluster).is_some_and(|render| render.done().is_none())
     }
 
     /// A chart can put objects in any namespace, but the name must come from somewhere. The one place that cannot be

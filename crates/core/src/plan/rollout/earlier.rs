@@ -100,7 +100,7 @@ pub struct History<'a> {
     pub group: &'a Group,
     revisions: &'a Revisions,
     name: &'a str,
-    policy: &'a RolloutPolicy,
+    pub policy: &'a RolloutPolicy,
     found: BTreeMap<PinnedRevision, Rc<EarlierGroup>>,
     pub wanted: BTreeSet<PinnedRevision>,
 }

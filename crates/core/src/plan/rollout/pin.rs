@@ -158,6 +158,15 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     if !is_proven && (history.may_lack_templates(&earlier.revision.charts) || history.may_lack_templates(cx.charts())) {
         return Err(Loading);
     }
+    // A chart that has failed may be what the digest misses. If it has in both revisions, the two would seem to agree.
+    let namespace = &history.policy.identity.namespace;
+    let is_mismatch = !is_proven && !record.version.digest.is_empty();
+    if is_mismatch && earlier.revision.charts.may_lack_objects(&cluster.name, namespace) {
+        if cx.charts().may_lack_objects(&cluster.name, namespace) {
+            place.target = None;
+        }
+        return Ok(());
+    }
 
     let releases = &held.group.releases | &history.group.releases;
     let at_head = unrendered(cx, history.head, &releases, &cluster.name);
