@@ -1,9 +1,15 @@
 //! Planning from repositories and observations written in the test.
 
+mod canaries;
+mod charts;
 mod costs;
 mod digests;
 mod failover;
 mod files;
+mod gate;
+mod hooks;
+mod incremental;
+mod lab;
 mod moves;
 mod order;
 mod properties;

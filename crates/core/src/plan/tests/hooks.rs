@@ -1,0 +1,188 @@
+//! When a release's hooks run, and when they are deleted.
+
+use super::lab::Lab;
+use super::lab::objects::*;
+use super::*;
+
+const BEFORE: &str = "pre-install,pre-upgrade";
+const AFTER: &str = "post-install,post-upgrade";
+
+/// One cluster, and a release with the Deployment `web`.
+struct Shop {
+    lab: Lab,
+    objects: Vec<Value>,
+}
+
+impl Shop {
+    fn new(objects: &[Value]) -> Self {
+        let mut shop = Self { lab: Lab::new(&["a"]), objects: [&[workload("web", "TAG", 1)], objects].concat() };
+        shop.push("v1");
+        shop
+    }
+
+    fn installed(objects: &[Value]) -> Self {
+        let mut shop = Self::new(objects);
+        shop.log();
+        shop
+    }
+
+    fn push(&mut self, tag: &str) {
+        self.lab.push("shop", &deployed(&[release("shop", tag, &self.objects)], ""));
+    }
+
+    /// What the cluster does until nothing more happens.
+    fn log(&mut self) -> String {
+        self.lab.log_after(25, "a")
+    }
+}
+
+fn weighing(hook: Value, weight: &str) -> Value {
+    annotated(hook, "helm.sh/hook-weight", weight)
+}
+
+fn deleted_when(hook: Value, policy: &str) -> Value {
+    annotated(hook, "helm.sh/hook-delete-policy", policy)
+}
+
+#[test]
+fn hooks_run_one_at_a_time_by_weight_and_name_around_the_other_objects() {
+    let mut shop = Shop::new(&[
+        hook("smoke", AFTER),
+        weighing(hook("alpha", BEFORE), "10"),
+        weighing(hook("gamma", BEFORE), "9"),
+        weighing(hook("beta", BEFORE), "9"),
+        hook("backup", "pre-upgrade"),
+        object("Namespace", "jobs"),
+    ]);
+    shop.lab.member("a").slow.insert("gamma".into());
+    assert_eq!(shop.log(), "create jobs, create beta, create gamma");
+    assert_eq!(shop.lab.plan().clusters["a"].underway, 1);
+    shop.lab.member("a").slow.clear();
+    assert_eq!(shop.log(), "create alpha, create web, create smoke");
+}
+
+#[test]
+fn an_upgrade_runs_its_own_hooks_again_and_nothing_else_does() {
+    let mut shop = Shop::installed(&[
+        hook("seed", "pre-install"),
+        hook("backup", "pre-upgrade"),
+        hook("migrate", BEFORE),
+        hook("smoke", AFTER),
+    ]);
+    shop.push("v2");
+    assert_eq!(shop.log(), "create backup, delete migrate, create migrate, update web, delete smoke, create smoke");
+    shop.push("v2");
+    shop.lab.restart();
+    shop.lab.observed.bindings.clear();
+    shop.lab.member("a").delete_by_hand("migrate");
+    shop.lab.member("a").delete_by_hand("web");
+    assert_eq!(shop.log(), "create web");
+}
+
+#[test]
+fn a_restart_at_any_step_runs_no_hook_twice() {
+    let mut shop = Shop::installed(&[deleted_when(hook("migrate", BEFORE), "hook-succeeded"), hook("smoke", AFTER)]);
+    shop.push("v2");
+    for _ in 0..20 {
+        shop.lab.restart();
+        shop.lab.run(1);
+    }
+    assert_eq!(shop.log(), "create migrate, delete migrate, update web, delete smoke, create smoke");
+}
+
+#[test]
+fn no_step_is_taken_until_the_member_has_stored_the_last() {
+    let mut shop = Shop::installed(&[deleted_when(hook("migrate", BEFORE), "hook-succeeded")]);
+    shop.lab.member("a").loses_notes = true;
+    shop.push("v2");
+    assert_eq!(shop.log(), "");
+    shop.lab.member("a").loses_notes = false;
+    shop.lab.run(1);
+    shop.lab.member("a").loses_notes = true;
+    assert_eq!(shop.log(), "create migrate");
+    shop.lab.member("a").loses_notes = false;
+    assert_eq!(shop.log(), "delete migrate, update web");
+}
+
+#[test]
+fn a_hook_of_both_events_runs_for_each() {
+    let mut shop = Shop::new(&[hook("check", "pre-install,post-install")]);
+    assert_eq!(shop.log(), "create check, create web, delete check, create check");
+}
+
+#[test]
+fn a_failed_hook_stops_its_release_until_it_is_deleted_or_fixed() {
+    let mut shop = Shop::installed(&[hook("migrate", BEFORE), hook("smoke", AFTER)]);
+    shop.push("broken");
+    assert_eq!(shop.log(), "delete migrate, create migrate");
+    assert_says(shop.lab.plan(), "the pre-upgrade hook Job default/migrate failed on a");
+    shop.lab.member("a").delete_by_hand("migrate");
+    assert_eq!(shop.log(), "create migrate");
+    shop.push("v2");
+    assert_eq!(shop.log(), "delete migrate, create migrate, update web, delete smoke, create smoke");
+    assert_eq!(shop.lab.plan().problems, []);
+}
+
+#[test]
+fn a_hook_that_is_deleted_on_success_stays_until_its_event_is_over() {
+    let mut shop = Shop::new(&[deleted_when(hook("first", BEFORE), "hook-succeeded"), hook("second", BEFORE)]);
+    shop.lab.member("a").slow.insert("second".into());
+    assert_eq!(shop.log(), "create first, create second");
+    shop.lab.member("a").slow.clear();
+    assert_eq!(shop.log(), "delete first, create web");
+}
+
+#[test]
+fn a_hook_that_is_deleted_on_failure_still_counts_as_failed() {
+    let mut shop = Shop::new(&[deleted_when(hook("migrate", BEFORE), "hook-failed")]);
+    assert_eq!(shop.log(), "create migrate, create web");
+    shop.push("broken");
+    assert_eq!(shop.log(), "delete migrate, create migrate, delete migrate");
+    shop.lab.restart();
+    assert_eq!(shop.log(), "");
+    assert_says(shop.lab.plan(), "the pre-upgrade hook Job default/migrate failed on a");
+}
+
+#[test]
+fn a_hook_that_holds_data_is_updated_in_place() {
+    let claim = annotated(object("PersistentVolumeClaim", "claim"), "helm.sh/hook", BEFORE);
+    let mut shop = Shop::installed(&[deleted_when(claim, "hook-succeeded")]);
+    shop.push("v2");
+    assert_eq!(shop.log(), "update claim, update web");
+}
+
+#[test]
+fn what_an_upgrade_drops_stays_until_its_first_hooks_have_succeeded() {
+    let mut shop = Shop::installed(&[hook("migrate", "pre-upgrade"), object("Service", "old")]);
+    shop.objects.pop();
+    shop.push("broken");
+    assert_eq!(shop.log(), "create migrate");
+    shop.lab.member("a").slow.insert("migrate".into());
+    shop.push("v2");
+    assert_eq!(shop.log(), "delete migrate, create migrate");
+    shop.lab.member("a").slow.clear();
+    assert_eq!(shop.log(), "delete old, update web");
+}
+
+#[test]
+fn an_unconfirmed_revision_leaves_a_later_ones_running_hook_alone() {
+    let mut shop = Shop::installed(&[hook("migrate", BEFORE)]);
+    shop.lab.member("a").slow.insert("migrate".into());
+    shop.push("v2");
+    assert_eq!(shop.log(), "delete migrate, create migrate");
+    let notes = shop.lab.members["a"].state.notes.clone();
+    shop.lab.restart_unconfirmed("c0");
+    assert_eq!(shop.log(), "");
+    assert_eq!(shop.lab.members["a"].state.notes, notes);
+}
+
+#[test]
+fn no_delete_policy_applies_while_the_revision_is_unconfirmed() {
+    let mut shop = Shop::new(&[deleted_when(hook("migrate", BEFORE), "hook-succeeded")]);
+    assert_eq!(shop.lab.log_after(4, "a"), "create migrate");
+    assert_eq!(shop.lab.members["a"].state.notes.releases["default/shop"].ended.len(), 1);
+    shop.lab.restart_unconfirmed("c0");
+    assert!(!shop.log().contains("delete"));
+    shop.lab.confirm();
+    assert!(shop.log().starts_with("delete migrate"));
+}

@@ -1,0 +1,62 @@
+//! Charts that need no Helm: a release's values list the objects that it renders to.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::api::release::ChartVersion;
+use crate::desired::manifest::read_unchecked;
+use crate::desired::{Charts, Progress, Render, RenderRequest};
+use crate::digest::Digest;
+use crate::json::{items, text};
+
+/// Every chart refuses a cluster of this version.
+pub const OLD_KUBERNETES: &str = "v1.20.0";
+
+/// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`.
+#[derive(Default)]
+pub struct FakeCharts {
+    /// The releases and the tags that do not finish rendering.
+    pub pending: BTreeSet<String>,
+    /// The releases and the tags that fail to render.
+    pub failing: BTreeSet<String>,
+    renders: RefCell<BTreeMap<Digest, Arc<Render>>>,
+}
+
+impl Charts for FakeCharts {
+    fn render(&self, request: &RenderRequest) -> Progress<Arc<Render>> {
+        let RenderRequest { release, spec, cluster } = request;
+        let identity = &release.template.identity;
+        let tag = text(&spec.values["tag"]);
+        let is_among = |names: &BTreeSet<String>| names.contains(&*identity.name) || names.contains(tag);
+        if is_among(&self.pending) {
+            return Progress::Pending;
+        }
+        if is_among(&self.failing) || cluster.is_some_and(|status| status.kubernetes_version == OLD_KUBERNETES) {
+            return Progress::Failed("the chart says no".into());
+        }
+        let mut manifests = String::new();
+        for object in items(&spec.values["objects"]) {
+            if spec.values.get("without") != Some(&object["metadata"]["name"]) {
+                manifests += &format!("{object}\n").replace("TAG", tag);
+            }
+        }
+        let mut renders = self.renders.borrow_mut();
+        let render = renders.entry(Digest::of(&(identity, &manifests))).or_insert_with(|| {
+            let mut problems = Vec::new();
+            let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
+            assert_eq!(problems, []);
+            Arc::new(Render {
+                chart: ChartVersion { version: spec.chart.version.clone(), ..ChartVersion::default() },
+                output: Digest::of_bytes(&manifests),
+                namespace: identity.namespace.to_string(),
+                objects,
+                locked: None,
+                runs_install_hooks: true,
+                runs_upgrade_hooks: true,
+                warnings: Vec::new(),
+            })
+        });
+        Progress::Done(render.clone(), None)
+    }
+}
