@@ -8,7 +8,7 @@ use super::catalog::claim::{Claim, Claimed};
 use super::catalog::references::Reference;
 use super::catalog::revisions::Catalog;
 use super::engine::{ObjectId, Reads, Round, Row, Table, Topic, Variants};
-use super::rollout::pin::{Pins, UNSURE};
+use super::rollout::pin::{Pins, UNSURE, UnknownVersions};
 use super::stage::{Pin, Staged, stage};
 use crate::api::identity::Identity;
 use crate::api::kinds;
@@ -82,10 +82,16 @@ impl Row for Interpreted {
     }
 }
 
-pub fn run(round: &mut Round, interpretations: &mut Interpretations, head: &Catalog, pins: &Pins) {
+pub fn run(
+    round: &mut Round,
+    interpretations: &mut Interpretations,
+    head: &Catalog,
+    pins: &Pins,
+    unknown: &UnknownVersions,
+) {
     interpretations.run_in_order(round, Vec::new(), |cx, identity, own| {
         let last = own.peek(identity).map_or(&[][..], |variants| variants);
-        let staged = stage(cx, head, pins, identity);
+        let staged = stage(cx, head, pins, unknown, identity);
         if staged.is_empty() {
             return None;
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::catalog::claim::{Claim, Claimed};
 use super::catalog::revisions::Catalog;
 use super::engine::{Reads, Ref, Topic};
-use super::rollout::pin::{Leaver, Pins, has_unknown_version};
+use super::rollout::pin::{Leaver, Pins, UnknownVersions};
 use super::rollout::place::{Basis, Place};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
@@ -74,7 +74,7 @@ impl Staged {
 }
 
 /// In order of path.
-pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, identity: &Identity) -> Vec<Staged> {
+pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, unknown: &UnknownVersions, identity: &Identity) -> Vec<Staged> {
     let differing = BTreeMap::from_iter(pins.tagged(cx, Topic::Object(identity)));
     let mut leaving = BTreeMap::new();
     for (name, pinned) in &differing {
@@ -87,7 +87,7 @@ pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, identity: &Identity) -> Ve
     let in_rollout = |claimed: &Claimed, name: &RolloutId, is_retired: bool| {
         claimed.note(cx, || format!("Its changes go through the rollout {name}."));
         let mut rollout = InRollout { name: name.clone(), is_retired, pins: BTreeMap::new(), held_at: BTreeMap::new() };
-        let with_unknown_version = || Some(pins.tagged(cx, has_unknown_version(name)).next()?.1);
+        let with_unknown_version = || unknown.get(cx, name).and_then(|_| pins.get(cx, name));
         if let Some(pinned) = differing.get(name).copied().or_else(with_unknown_version) {
             for place in &pinned.places {
                 let Some(pin) = pin_on(cx, head, place, claimed, is_retired) else { continue };

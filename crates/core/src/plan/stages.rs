@@ -17,7 +17,7 @@ use super::place::queue;
 use super::place::recall::{self, Recollections};
 use super::render::works::{self, Renders};
 use super::rollout::advance::{self, Advances};
-use super::rollout::pin::{self, Pins};
+use super::rollout::pin::{self, Pins, UnknownVersions};
 use super::sequence::hooks::{self, HookTable};
 use super::services::{self, Routes};
 
@@ -26,6 +26,7 @@ pub struct Stages {
     pub revisions: Revisions,
     unmatched: Unmatched,
     pub pins: Pins,
+    unknown_versions: UnknownVersions,
     interpretations: Interpretations,
     recollections: Recollections,
     placements: Placements,
@@ -55,9 +56,10 @@ impl Stages {
     pub fn run(&mut self, round: &mut Round) {
         let head = &self.run_first(round);
         let pins = &self.pins;
+        pin::find_unknown_versions(round, &mut self.unknown_versions, pins);
 
         // Where each object goes.
-        interpret::run(round, &mut self.interpretations, head, pins);
+        interpret::run(round, &mut self.interpretations, head, pins, &self.unknown_versions);
         let interpretations = &self.interpretations;
         recall::run(round, &mut self.recollections, interpretations);
         queue::run(round, &mut self.placements, &self.recollections);
@@ -110,8 +112,14 @@ impl Stages {
             self.final_works.size(),
             self.routes.size(),
         ];
-        let others =
-            [self.revisions.size(), self.unmatched.size(), self.pins.size(), self.hooks.size(), self.advances.size()];
+        let others = [
+            self.revisions.size(),
+            self.unmatched.size(),
+            self.pins.size(),
+            self.unknown_versions.size(),
+            self.hooks.size(),
+            self.advances.size(),
+        ];
         by_object.iter().chain(&others).sum()
     }
 }

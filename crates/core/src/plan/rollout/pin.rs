@@ -19,12 +19,14 @@ use crate::plan::fleet::Member;
 use crate::problem::{Code, Problem, short_commit};
 
 pub type Pins = Table<RolloutId, Arc<Pinned>>;
+/// Has a row while some cluster's version of a rollout is not known.
+pub type UnknownVersions = Table<RolloutId, ()>;
 
-/// Topics: each object that has changed or is leaving, each cluster that it is unsure of, and [`has_unknown_version`].
-/// A template reads the row only through these, so a step plans the templates that differ and not all the rollout's.
+/// Topics: each object that has changed or is leaving, and each cluster that it is unsure of.
+/// A template reads the row only through these and [`UnknownVersions`], so a step plans the templates that differ
+/// and not all the rollout's.
 #[derive(PartialEq)]
 pub struct Pinned {
-    name: RolloutId,
     pub policy: Ref<RolloutPolicy>,
     /// The policies whose windows apply.
     pub overlaps: BTreeMap<RolloutId, Ref<RolloutPolicy>>,
@@ -51,18 +53,10 @@ pub enum Leaver {
 /// The topic of the rows that are unsure of any cluster.
 pub const UNSURE: Topic = Topic::Other("unsure", 0);
 
-/// The topic of a rollout while some cluster's version of it is not known.
-pub fn has_unknown_version(rollout: &str) -> Topic<'static> {
-    Topic::other("has an unknown version", rollout)
-}
-
 impl Row for Pinned {
     fn topics(&self) -> Vec<Topic<'_>> {
         let mut topics = Vec::from_iter(self.leavers.keys().map(|key| Topic::Object(&key.identity)));
         topics.extend(self.changed.iter().map(Topic::Object));
-        if self.places.iter().any(|place| place.basis == Basis::Unknown) {
-            topics.push(has_unknown_version(&self.name));
-        }
         for place in self.places.iter().filter(|place| place.is_unsure) {
             topics.extend([Topic::Cluster(&place.member.id), UNSURE]);
         }
@@ -72,6 +66,14 @@ impl Row for Pinned {
 
 pub fn run(round: &mut Round, pins: &mut Pins, revisions: &Revisions, head: &Catalog) {
     pins.run(round, |cx, name| pin(cx, revisions, head, name).map(Arc::new));
+}
+
+/// It runs once the earlier revisions have been supplied, so that asking for one plans none of the templates.
+pub fn find_unknown_versions(round: &mut Round, unknown: &mut UnknownVersions, pins: &Pins) {
+    unknown.run(round, |cx, name| {
+        let places = &pins.get(cx, name)?.places;
+        places.iter().any(|place| place.basis == Basis::Unknown).then_some(())
+    });
 }
 
 fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> Option<Pinned> {
@@ -88,7 +90,6 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
         cx.mark_pending();
     }
     let mut pinned = Pinned {
-        name: name.clone(),
         policy: Ref::to(policy),
         overlaps: BTreeMap::from([(name.clone(), Ref::to(policy))]),
         leavers: leavers(cx, head, name, &group, &places),
