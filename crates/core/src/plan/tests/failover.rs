@@ -1,3 +1,4 @@
+use super::shop::{A_THEN_B, QUICK_FAILOVER, Shop, assert_serves, on, serving};
 use super::world::World;
 use super::*;
 
@@ -226,4 +227,67 @@ fn a_dependency_outlasts_a_workload_that_could_not_be_updated() {
     world.commit(&using("new", "suspension: {dispatchingOnClusters: {clusterNames: [b]}}"));
     world.run(5);
     assert_eq!(world.running("old"), "b=0");
+}
+
+#[test]
+fn a_drained_cluster_keeps_the_service_until_the_deployment_has_left() {
+    let documents = Shop::new("web", 3, A_THEN_B).documents();
+    let mut world = serving(&documents);
+    world.limit_pods("b", Some(2));
+    world.set_drained("a", true);
+    world.commit(&documents);
+    assert_serves(&mut world, "web", 3, 10);
+    world.restart();
+    assert_serves(&mut world, "web", 3, 3);
+    assert_eq!(world.objects_on("a"), ["ConfigMap default/web", "Deployment default/web", "Service default/web"]);
+    world.limit_pods("b", None);
+    assert_serves(&mut world, "web", 3, 2);
+    assert_eq!(world.objects_on("a"), [""; 0]);
+}
+
+#[test]
+fn a_service_stays_while_its_deployment_waits_for_its_turn_to_be_evicted() {
+    let shops = ["first", "second"].map(|app| Shop { namespace: app.into(), ..Shop::new(app, 2, A_THEN_B) });
+    let documents = shops.map(|shop| shop.documents()).concat();
+    let mut world = World::with_pods(&["a", "b"], "enabled: true, evictionsPerMinute: 1");
+    world.commit(&documents);
+    world.settle();
+    world.set_drained("a", true);
+    world.commit(&documents);
+    assert_serves(&mut world, "second", 2, 5);
+    assert_eq!(world.objects_on("a"), ["ConfigMap second/second", "Deployment second/second", "Service second/second"]);
+    assert!(!world.objects_on("b").contains(&"Deployment second/second".into()), "its turn has not come");
+    assert_serves(&mut world, "second", 2, 6);
+    assert_eq!(world.objects_on("a"), [""; 0]);
+}
+
+#[test]
+fn when_the_backup_is_lost_a_workload_returns_to_the_primary() {
+    for strategy in ["", EVENLY, BY_ROOM] {
+        let mut world = world(QUICK_FAILOVER, &web(2, &format!("placement: {{{A_THEN_B}, {strategy}}}")));
+        for (down, expected) in [(Some("a"), "b=2"), (None, "b=2"), (Some("b"), "a=2"), (None, "a=2")] {
+            world.down = down.into_iter().map(String::from).collect();
+            assert_eq!(placed(&world.settle(), "web"), expected, "{down:?} is down");
+        }
+        assert_eq!(world.running("web"), "a=2");
+    }
+}
+
+#[test]
+fn a_cluster_that_is_down_keeps_its_share_and_takes_no_more() {
+    let weights = "replicaScheduling: {weightPreference: {staticWeightList: \
+        [{targetCluster: {clusterNames: [a]}, weight: 1}, {targetCluster: {clusterNames: [b]}, weight: 1}]}}";
+    for strategy in [weights, EVENLY, BY_ROOM] {
+        for failover in ["", "enabled: true, evictionTimeout: 1h"] {
+            let spec = format!("placement: {{{}, {strategy}}}", on("a, b"));
+            let mut world = world(failover, &web(4, &spec));
+            world.down.insert("b".into());
+            world.run(5);
+            world.commit(&web(12, &spec));
+            assert_eq!(placed(&world.run(3), "web"), "a=10 b=2", "{strategy}");
+            world.down.clear();
+            world.settle();
+            assert_eq!(world.running("web"), "a=10 b=2", "{strategy}");
+        }
+    }
 }

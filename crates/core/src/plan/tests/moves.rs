@@ -1,3 +1,4 @@
+use super::shop::{Shop, assert_serves, on, serving};
 use super::world::World;
 use super::*;
 
@@ -45,17 +46,71 @@ fn an_unhealthy_giver_and_a_plain_scale_down_wait_for_nothing() {
 
 #[test]
 fn a_duplicate_leaves_only_once_its_replacement_is_healthy() {
-    let on = |name: &str| {
+    let only_on = |name: &str| {
         [deployment("web", 3), policy("web", &format!("placement: {{clusterAffinity: {{clusterNames: [{name}]}}}}"))]
     };
     let mut world = World::new(&["a", "b"], "");
     world.sick.insert("b".into());
     for name in ["a", "b"] {
-        world.commit(&on(name));
+        world.commit(&only_on(name));
         world.run(5);
     }
     assert_eq!(world.running("web"), "a=3 b=3");
     world.sick.clear();
     world.run(3);
     assert_eq!(world.running("web"), "b=3");
+}
+
+#[test]
+fn nine_ready_pods_of_ten_are_given_up_only_for_ready_ones() {
+    for strategy in ["", EVENLY] {
+        let shop = Shop::new("web", 10, &format!("{}, {strategy}", on("a")));
+        let mut world = World::with_pods(&["a", "b"], "");
+        world.limit_pods("a", Some(9));
+        world.limit_pods("b", Some(8));
+        world.commit(&shop.documents());
+        world.settle();
+        world.commit(&shop.placed(&format!("{}, {strategy}", on("b"))).documents());
+        assert_serves(&mut world, "web", 9, 20);
+        assert_eq!(world.objects_on("a").len(), 3);
+        world.limit_pods("b", None);
+        assert_serves(&mut world, "web", 9, 4);
+        assert_eq!((world.objects_on("a").len(), world.counts("web").len()), (0, 1));
+    }
+}
+
+#[test]
+fn a_move_in_two_commits_waits_for_the_duplicate_that_the_first_added() {
+    for at_last in [on("b"), format!("{}, {EVENLY}", on("a, b"))] {
+        let shop = Shop::new("web", 4, &on("a"));
+        let mut world = serving(&shop.documents());
+        world.limit_pods("b", Some(1));
+        for placement in [&on("a, b"), &at_last] {
+            world.commit(&shop.placed(placement).documents());
+            assert_serves(&mut world, "web", 4, 5);
+        }
+        world.limit_pods("b", None);
+        assert_serves(&mut world, "web", 4, 6);
+        assert_eq!(world.reachable("web").values().sum::<usize>(), 4);
+    }
+}
+
+#[test]
+fn a_duplicate_is_dropped_though_another_is_on_a_cluster_that_is_down() {
+    let shop = Shop::new("web", 2, &on("a, b, c"));
+    let mut world = serving(&shop.documents());
+    world.down.insert("c".into());
+    world.settle();
+    world.commit(&shop.placed(&on("b, c")).documents());
+    assert_serves(&mut world, "web", 2, 3);
+    assert_eq!(world.objects_on("a"), [""; 0]);
+}
+
+#[test]
+fn shares_that_become_one_duplicate_wait_until_it_has_grown() {
+    let shop = Shop::new("web", 6, &format!("{}, {EVENLY}", on("a, b")));
+    let mut world = serving(&shop.documents());
+    world.commit(&shop.placed(&on("a")).documents());
+    assert_serves(&mut world, "web", 6, 6);
+    assert_eq!(world.objects_on("b"), [""; 0]);
 }

@@ -306,3 +306,45 @@ fn an_affinity_group_can_move_together() {
     let plan = bench.plan();
     assert_eq!([placed(&plan, "x"), placed(&plan, "z")], ["b=1", "b=1"]);
 }
+
+#[test]
+fn an_indexed_job_runs_each_index_once_or_is_refused() {
+    let plan = |parallelism: u32, placement: &str| {
+        let spec = json!({"parallelism": parallelism, "completions": 6, "completionMode": "Indexed"});
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec});
+        let selecting = format!("resourceSelectors: [{{apiVersion: batch/v1, kind: Job}}], placement: {{{placement}}}");
+        Bench::new(&[&trio()[..2], &[job, policy("job", &selecting)]]).plan()
+    };
+    let completions = |plan: &Plan| {
+        let jobs = ["a", "b"].into_iter().filter_map(|name| manifest(plan, name, "job"));
+        Vec::from_iter(jobs.map(|job| job["spec"]["completions"].as_u64().unwrap()))
+    };
+    let refused = plan(2, EVENLY);
+    assert_eq!(completions(&refused), [0_u64; 0]);
+    assert_says(&refused, "an Indexed Job cannot be divided");
+    assert!(refused.problems[0].is_error());
+
+    // Static weights ignore spread constraints, so the hint must have them removed.
+    let as_hinted = "spreadConstraints: [{spreadByField: cluster, maxGroups: 1}]";
+    assert!(refused.problems[0].hint.contains(&format!("remove replicaScheduling, and set {as_hinted}")));
+    for whole in [plan(2, as_hinted), plan(1, EVENLY)] {
+        assert_eq!((completions(&whole), whole.problems), (vec![6], vec![]));
+    }
+}
+
+#[test]
+fn a_division_that_leaves_one_of_min_groups_empty_is_warned_of_in_every_plan() {
+    let spread = format!("spreadConstraints: [{{spreadByField: cluster, minGroups: 2, maxGroups: 2}}], {BY_ROOM}");
+    let mut bench = with_room(4, &spread, [100, 8, 0]);
+    bench.options.explain.insert(Identity::new("apps/v1", "Deployment", "default", "web"));
+    for _ in 0..2 {
+        let plan = bench.plan();
+        assert_eq!(placed(&plan, "web"), "a=4");
+        assert_says(&plan, "its replicas are in only 1 cluster, though minGroups is 2");
+        assert!(!plan.problems[0].is_error());
+        let (key, trace) = plan.traces.first_key_value().unwrap();
+        assert_eq!(crate::review::explain::explain(&plan, key, trace).problems, plan.problems);
+    }
+    let even = with_room(4, &spread, [100, 100, 0]).plan();
+    assert_eq!((placed(&even, "web"), even.problems), ("a=2 b=2".into(), vec![]));
+}

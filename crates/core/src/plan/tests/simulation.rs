@@ -81,7 +81,7 @@ fn history(seed: u64) {
 }
 
 /// The members equal the plan, and losing what is stored causes no write.
-fn assert_at_rest(world: &mut World, plan: &Plan, seed: u64) {
+pub fn assert_at_rest(world: &mut World, plan: &Plan, seed: u64) {
     assert_eq!(plan.problems.iter().find(|problem| problem.is_error()), None, "seed {seed}");
     for (name, planned) in &plan.clusters {
         let live = world.copies[name].iter().map(|(identity, (copy, _))| (identity, copy.digest));

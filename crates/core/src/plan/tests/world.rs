@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::pods::{Copies, Pods};
 use super::*;
 use crate::api::binding::{Health, MemberStatus};
 use crate::api::progress::{Decision, RolloutStatus};
@@ -10,7 +11,11 @@ use crate::plan::readiness::{ProbeFailure, Probes, condition};
 
 const TICK_SECONDS: i64 = 10;
 
+/// Longer than the failover timers of the tests that wait for a world to settle.
+const QUIET_TICKS: usize = 7;
+
 /// Members obey their orders at once, and a copy becomes healthy one tick after it is written, unless its image is `broken`.
+/// In a world [with pods](Self::with_pods), those decide its health instead.
 pub struct World {
     pub bench: Bench,
     failover: String,
@@ -18,7 +23,9 @@ pub struct World {
     pub down: BTreeSet<String>,
     /// Clusters on which nothing becomes healthy.
     pub sick: BTreeSet<String>,
-    pub copies: BTreeMap<String, BTreeMap<Identity, (ObservedObject, Value)>>,
+    pub copies: BTreeMap<String, Copies>,
+    pods: BTreeMap<String, Pods>,
+    pod_changes: usize,
     notes: BTreeMap<String, Checkpoint>,
     /// Members store no notes, as when Flotilla is killed before it can write them.
     pub loses_notes: bool,
@@ -45,6 +52,8 @@ impl World {
             down,
             sick,
             copies,
+            pods: BTreeMap::new(),
+            pod_changes: 0,
             probes,
             deletions,
             writes,
@@ -52,6 +61,28 @@ impl World {
             loses_notes,
             history,
         }
+    }
+
+    pub fn with_pods(names: &[&str], failover: &str) -> Self {
+        let pods = names.iter().map(|name| (name.to_string(), Pods::default())).collect();
+        Self { pods, ..Self::new(names, failover) }
+    }
+
+    /// No more pods of a template than `limit` become ready on the cluster.
+    pub fn limit_pods(&mut self, name: &str, limit: Option<usize>) {
+        self.pods.get_mut(name).unwrap().limit = limit;
+    }
+
+    /// A paused member reports, and writes nothing.
+    pub fn set_paused(&mut self, name: &str, is_paused: bool) {
+        let status = Arc::make_mut(&mut self.bench.observed.clusters.get_mut(name).unwrap().status);
+        status.paused = is_paused.then(|| "a test".into());
+    }
+
+    /// Sets or removes a NoExecute taint, from the next commit on.
+    pub fn set_drained(&mut self, name: &str, is_drained: bool) {
+        let stated = self.clusters.iter_mut().find(|stated| stated["metadata"]["name"] == name).unwrap();
+        *stated = cluster(name, if is_drained { "taints: [{key: drain, effect: NoExecute}]" } else { "" });
     }
 
     pub fn commit(&mut self, documents: &[Value]) {
@@ -110,8 +141,23 @@ impl World {
         (0..ticks).map(|_| self.tick()).reduce(|_, later| later).unwrap()
     }
 
+    /// Runs until neither objects nor pods change any more.
+    pub fn settle(&mut self) -> Plan {
+        let mut quiet_ticks = 0;
+        for _ in 0..200 {
+            let activity = (self.writes, self.deletions, self.pod_changes);
+            let plan = self.tick();
+            quiet_ticks = if activity == (self.writes, self.deletions, self.pod_changes) { quiet_ticks + 1 } else { 0 };
+            if quiet_ticks == QUIET_TICKS {
+                return plan;
+            }
+        }
+        panic!("the world does not come to rest")
+    }
+
     fn observe(&mut self) {
         let now = at_second(self.bench.second);
+        let interpreter = Interpreter::new(&self.bench.desired, self.bench.observed.apis(), Arc::new(NoCalls));
         for (name, copies) in &mut self.copies {
             let failure = self.down.contains(name).then(|| ProbeFailure {
                 kind: crate::plan::readiness::FailureKind::Unreachable,
@@ -134,9 +180,17 @@ impl World {
             (live.answering, live.listed) = (failure.is_none(), failure.is_none());
             if failure.is_none() {
                 let read = |(identity, (copy, object)): (&Identity, &(ObservedObject, Value))| {
-                    let is_sick = self.sick.contains(name) || object["spec"].to_string().contains("broken");
-                    let health = if is_sick { Health::Unhealthy } else { Health::Healthy };
-                    (identity.clone(), Arc::new(ObservedObject { health, ..copy.clone() }))
+                    let mut copy = copy.clone();
+                    let is_healthy = match self.pods.get(name) {
+                        Some(pods) => {
+                            let live = pods.with_status(identity, object);
+                            copy.status = interpreter.status(&live).unwrap();
+                            interpreter.is_healthy(&live).unwrap()
+                        }
+                        None => !self.sick.contains(name) && !object["spec"].to_string().contains("broken"),
+                    };
+                    copy.health = if is_healthy { Health::Healthy } else { Health::Unhealthy };
+                    (identity.clone(), Arc::new(copy))
                 };
                 live.copies = copies.iter().map(read).collect();
                 (live.notes, live.has_notes, live.since) =
@@ -155,13 +209,24 @@ impl World {
 
     pub fn tick(&mut self) -> Plan {
         self.bench.second += TICK_SECONDS;
+        for (name, pods) in &mut self.pods {
+            self.pod_changes += usize::from(pods.step(&self.copies[name]));
+        }
+        self.round()
+    }
+
+    /// Observes, plans and writes with no time passing, as the reconciler does right after its own writes.
+    pub fn round(&mut self) -> Plan {
         self.observe();
         let decisions = self.bench.observed.decisions.clone();
         let plan = self.bench.plan();
         let editions =
             plan.editions.iter().map(|edition| (edition.clone(), self.history.get(&edition.commit).cloned()));
         (self.bench.observed.editions, self.bench.observed.decisions) = (editions.collect(), decisions);
-        for (name, planned) in plan.clusters.iter().filter(|(name, _)| !self.down.contains(*name)) {
+        for (name, planned) in &plan.clusters {
+            if self.down.contains(name) || planned.observed.status.paused.is_some() {
+                continue;
+            }
             let copies = self.copies.get_mut(name).unwrap();
             let stored = self.notes.entry(name.clone()).or_default();
             if let Some(notes) = planned.work_set.notes.as_ref().filter(|notes| *notes != stored && !self.loses_notes) {
@@ -181,8 +246,44 @@ impl World {
                 assert!(copies.remove(identity).is_some(), "{identity} is not ours to delete");
                 self.deletions += 1;
             }
+            if let Some(pods) = self.pods.get_mut(name) {
+                pods.collect_garbage(copies);
+            }
         }
         plan
+    }
+
+    /// Whether a cluster gets traffic: it is up, and known to be.
+    pub fn is_reachable(&self, name: &str) -> bool {
+        !self.down.contains(name) && !self.bench.observed.clusters[name].status.is_down()
+    }
+
+    /// An app's ready pods that have a Service, by cluster and Deployment.
+    pub fn reachable(&self, app: &str) -> BTreeMap<(String, Identity), usize> {
+        let mut reachable = BTreeMap::new();
+        for (name, pods) in self.pods.iter().filter(|(name, _)| self.is_reachable(name)) {
+            for (identity, count) in pods.reachable(&self.copies[name], app) {
+                reachable.insert((name.clone(), identity), count);
+            }
+        }
+        reachable
+    }
+
+    /// The ConfigMaps that were deleted from under ready pods.
+    pub fn missing_config_maps(&self) -> Vec<String> {
+        let mut missing = Vec::new();
+        for (name, pods) in &self.pods {
+            let identities = pods.missing_config_maps(&self.copies[name]);
+            missing.extend(identities.iter().map(|identity| format!("{identity} on {name}")));
+        }
+        missing
+    }
+
+    /// A cluster's objects, in alphabetical order.
+    pub fn objects_on(&self, name: &str) -> Vec<String> {
+        let mut objects = Vec::from_iter(self.copies[name].keys().map(Identity::to_string));
+        objects.sort();
+        objects
     }
 
     /// One field of an object on each cluster that has it.
