@@ -6,7 +6,7 @@ use super::scheduler::Scheduler;
 use crate::api::binding::Move;
 use crate::api::ids::ClusterId;
 use crate::api::propagation::PurgeMode;
-use crate::plan::schedule::Shares;
+use crate::plan::schedule::{Shares, total};
 
 /// Records a move in the binding, given the placement that it had until this plan. Returns the source clusters that
 /// have not reported: only its own copy can vouch for a count above a cluster's share.
@@ -61,15 +61,27 @@ pub fn keep_serving_replicas(scheduler: &mut Scheduler, before: &Shares) -> BTre
     unheard
 }
 
-/// The clusters that gain replicas, or had yet to become healthy with them.
+/// The clusters that gain replicas, or have yet to become healthy with those that replace others.
 fn receivers(scheduler: &Scheduler, shares: &Shares, before: &Shares, earlier: Option<&Move>) -> Vec<String> {
+    let cx = scheduler.cx;
     let key = &scheduler.claimed.key;
+    let stored = cx.stored_bindings(&key.identity).into_iter().find(|(stored, _)| *stored == key);
     // A binding that was rebuilt from the members does not say who was receiving.
-    let is_rebuilt = scheduler.cx.stored_bindings(&key.identity).iter().all(|(stored, _)| *stored != key);
+    let is_rebuilt = stored.is_none();
+    // When duplicates are dropped or divided, no cluster need grow, and those that remain take over.
+    let is_scaled_down = stored.is_some_and(|(_, stored)| scheduler.binding.spec.replicas < stored.spec.replicas);
+    let loses_duplicates = total(shares) < total(before) && !is_scaled_down;
+    let needs_every_cluster = scheduler.is_divided || shares.keys().all(|name| cx.fleet().is_down(name));
+    let is_short = |name: &str, share: u32| match cx.fleet().get(name) {
+        Some(member) if member.is_down() => needs_every_cluster,
+        Some(member) if member.is_silent() => true,
+        _ => cx.copy(name, &key.identity).is_none_or(|copy| copy.ready_replicas() < i64::from(share)),
+    };
     let mut receivers = Vec::new();
     for (name, share) in shares.iter().filter(|(_, share)| **share > 0) {
-        let has_grown = before.get(name).is_none_or(|had| scheduler.is_divided && had < share);
-        if has_grown || is_rebuilt || earlier.is_some_and(|earlier| earlier.to.contains(name)) {
+        let has_grown = before.get(name).is_none_or(|had| had < share);
+        let takes_over = loses_duplicates && is_short(name, *share);
+        if has_grown || takes_over || is_rebuilt || earlier.is_some_and(|earlier| earlier.to.contains(name)) {
             receivers.push(name.clone());
         }
     }
