@@ -79,12 +79,17 @@ pub fn arrival(
 
     let destinations: BTreeSet<&str> = variant.to.binding.destinations().map(String::as_str).collect();
     let (up, not_up): (BTreeSet<&str>, BTreeSet<&str>) = destinations.iter().partition(|name| is_up_on(name));
-    if !up.is_empty() && not_up.iter().all(|name| cx.fleet().is_down(name)) {
+    // One share is no replacement for what its cluster ran before. A rollout's stages cannot wait for each other.
+    let needs_every_share = placed.is_divided && placed.staged().rollout.is_none();
+    let can_do_without = |name: &&str| !needs_every_share && cx.fleet().is_down(name);
+    if !up.is_empty() && not_up.iter().all(can_do_without) {
         return None;
     }
     // On a cluster that it does not come to, it counts where it does go.
     let mut awaited_on: BTreeSet<_> = cx.fleet().members.iter().map(|member| member.id.clone()).collect();
-    awaited_on.retain(|name| !up.contains(&**name));
+    if !needs_every_share {
+        awaited_on.retain(|name| !up.contains(&**name));
+    }
     // A rollout may wait for days, and has a deadline of its own.
     let is_overdue = || placed.staged().rollout.is_none() && cx.is_due(after(since, patience));
     let is_stuck = has_no_policy || is_overdue();
