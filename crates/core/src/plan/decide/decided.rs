@@ -99,6 +99,8 @@ pub struct Unrest {
     pub is_left_as_it_is: bool,
     /// Pods of an earlier version are ready.
     pub has_old_pods: bool,
+    /// Only some pods are ready. Just after a write, its status does not show that they are of an earlier version.
+    pub is_partly_ready: bool,
 }
 
 /// A workload that may be meant to replace one which is going, and is not healthy everywhere yet.

@@ -36,6 +36,7 @@ pub fn unrest(
         unrest.is_left_as_it_is = is_behind && (work.hold.is_some() || copy.paused);
         unrest.is_outdated = is_behind;
         unrest.has_old_pods = has_pods && copy.ready_replicas() > 0 && (is_behind || is_rolling(copy));
+        unrest.is_partly_ready = has_pods && copy.ready_replicas() > 0 && copy.health == Health::Unhealthy;
     } else {
         unrest.is_left_as_it_is = rendered.variants.iter().any(|variant| {
             let placed = &variant.to.placed;

@@ -57,6 +57,7 @@ struct Restless<'a> {
     left_as_it_is: Option<&'a Identity>,
     with_old_pods: Option<&'a Identity>,
     left_with_old_pods: Option<&'a Identity>,
+    partly_ready: Option<&'a Identity>,
 }
 
 impl<'a> Restless<'a> {
@@ -70,6 +71,7 @@ impl<'a> Restless<'a> {
             (&mut self.left_as_it_is, unrest.is_left_as_it_is),
             (&mut self.with_old_pods, unrest.has_old_pods && !unrest.is_left_as_it_is),
             (&mut self.left_with_old_pods, unrest.has_old_pods && unrest.is_left_as_it_is),
+            (&mut self.partly_ready, unrest.is_partly_ready),
         ] {
             if has_it {
                 first.get_or_insert(identity);
@@ -137,9 +139,16 @@ impl<'a> Needs<'a> {
                 candidate.wait_for(|| format!("{user} to be updated"));
             }
         }
+        // It came for a template, and none names it any more. Copies of an earlier version still may.
+        let is_dropped = is_dependency
+            && candidate.reason == RemoveReason::Moved
+            && candidate.decided.variants().iter().all(|variant| variant.to.users.is_empty());
         if candidate.can_be_mounted() {
             if let Some(user) = restless.with_old_pods {
                 candidate.wait_for(|| format!("{user} to replace its old pods"));
+            }
+            if is_dropped && let Some(user) = restless.partly_ready {
+                candidate.wait_for(|| format!("{user} to be healthy"));
             }
             // Waiting would not end, since the workload is paused or suspended.
             if let Some(user) = restless.left_with_old_pods {
@@ -151,14 +160,13 @@ impl<'a> Needs<'a> {
         }
         match candidate.reason {
             // The workloads that take it along are known, and it follows those.
-            RemoveReason::Evicted(_) | RemoveReason::Moved if is_dependency => {}
-            RemoveReason::Evicted(_) => {
+            RemoveReason::Evicted(_) | RemoveReason::Moved if is_dependency && !is_dropped => {}
+            RemoveReason::Evicted(_) | RemoveReason::Moved => {
                 candidate.is_kept |= restless.evicted_for_good.is_some();
-                if let Some(user) = restless.draining {
+                let leaving = if candidate.evicted_at().is_some() { restless.draining } else { restless.evicted };
+                if let Some(user) = leaving {
                     candidate.wait_for(|| format!("{user} to leave"));
                 }
-            }
-            RemoveReason::Moved => {
                 if let Some(user) = restless.unplaced {
                     candidate.wait_for(|| format!("{user} to be placed"));
                 }
