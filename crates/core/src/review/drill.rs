@@ -217,6 +217,10 @@ impl Aftermath<'_> {
             reasons.push(format!("{}: {wait_reason}", target.name));
             return had;
         }
+        if had != Some(wanted) && cluster.observed.status.paused.is_some() {
+            reasons.push(format!("{} is paused", target.name));
+            return had;
+        }
         let had = had.unwrap_or(0);
         if let Some((room, limit)) = room_on(self.traces, &target.name)
             && room < u64::from(wanted.saturating_sub(had))
