@@ -68,7 +68,8 @@ impl Failure {
             }
             Self::NoRoom { .. } => "lower replicas or requests, add capacity, or widen the policy",
             Self::IndexedJob => {
-                "keep it on one cluster, with spreadConstraints: [{spreadByField: cluster, maxGroups: 1}]"
+                "keep it on one cluster: remove replicaScheduling, \
+                 and set spreadConstraints: [{spreadByField: cluster, maxGroups: 1}]"
             }
         }
     }
