@@ -84,7 +84,7 @@ fn decide(cx: &Reads, earlier: Earlier, identity: &ObjectId) -> Option<Decided> 
     let mut bindings = Vec::new();
     for variant in rendered.into_iter().flat_map(|rendered| &rendered.variants) {
         let mut binding = finish_binding(cx, &decided, variant);
-        let is_up_on = |cluster: &str| decided.wanted_on(cluster).is_up(cx);
+        let is_up_on = |cluster: &str| !fleet.is_down(cluster) && decided.wanted_on(cluster).is_up(cx);
         let (since, found) = arrival(cx, departures, variant, is_up_on).unzip();
         let found = found.or_else(|| comeback(variant, is_up_on));
         binding.spec.replacing_since = since;

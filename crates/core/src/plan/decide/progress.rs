@@ -42,8 +42,8 @@ fn end_evictions(cx: &Reads, decided: &Decided, claimed: &Claimed, binding: &mut
     if spec.graceful_eviction_tasks.is_empty() {
         return;
     }
-    let is_replaced =
-        !spec.clusters.is_empty() && spec.clusters.iter().all(|target| decided.wanted_on(&target.name).is_healthy(cx));
+    let serves = |name: &str| !cx.fleet().is_down(name) && decided.wanted_on(name).is_healthy(cx);
+    let is_replaced = !spec.clusters.is_empty() && spec.clusters.iter().all(|target| serves(&target.name));
     let stated = claimed.policy.as_ref().and_then(|policy| policy.spec.failover.application.as_ref());
     let grace = stated.and_then(|stated| stated.grace_period_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
     let is_over = |task: &mut Eviction| {
@@ -65,8 +65,9 @@ fn end_evictions(cx: &Reads, decided: &Decided, claimed: &Claimed, binding: &mut
 
 fn end_move(cx: &Reads, decided: &Decided, claimed: &Claimed, binding: &mut Binding) {
     let Some(moving) = &binding.spec.moving else { return };
-    let awaited: Vec<_> =
-        moving.to.iter().map(String::as_str).filter(|name| !decided.wanted_on(name).is_up(cx)).collect();
+    // A cluster that answers again replaces nothing until it is Ready. It gets no traffic yet, and may be flapping.
+    let is_awaited = |name: &&str| cx.fleet().is_down(name) || !decided.wanted_on(name).is_up(cx);
+    let awaited: Vec<_> = moving.to.iter().map(String::as_str).filter(is_awaited).collect();
     if awaited.is_empty() {
         binding.spec.moving = None;
         cx.plan_again();

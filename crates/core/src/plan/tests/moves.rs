@@ -1,4 +1,4 @@
-use super::shop::{Shop, assert_serves, on, serving};
+use super::shop::{A_THEN_B, Shop, assert_serves, on, serving};
 use super::world::World;
 use super::*;
 
@@ -113,4 +113,24 @@ fn shares_that_become_one_duplicate_wait_until_it_has_grown() {
     world.commit(&shop.placed(&on("a")).documents());
     assert_serves(&mut world, "web", 6, 6);
     assert_eq!(world.objects_on("b"), [""; 0]);
+}
+
+#[test]
+fn a_receiver_that_answers_again_replaces_nothing_until_it_is_ready() {
+    let shop = Shop::new("web", 3, A_THEN_B);
+    let moved = shop.placed(&on("b"));
+    let renamed = Shop { name: "site".into(), ..moved.clone() };
+    for (after, is_drain) in [(&moved, false), (&renamed, false), (&shop, true)] {
+        let mut world = World::with_pods(&["a", "b"], "enabled: true, evictionTimeout: 1h");
+        world.commit(&shop.documents());
+        world.settle();
+        world.set_drained("a", is_drain);
+        world.commit(&after.documents());
+        assert_serves(&mut world, "web", 3, 2);
+        world.down.insert("b".into());
+        assert_serves(&mut world, "web", 3, 6);
+        world.down.clear();
+        assert_serves(&mut world, "web", 3, 6);
+        assert_eq!(world.objects_on("a"), [""; 0]);
+    }
 }
