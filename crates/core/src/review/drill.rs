@@ -179,12 +179,13 @@ impl Aftermath<'_> {
         } else {
             shares_before.values().max().map_or(0, |replicas| u64::from(*replicas))
         };
-        let missing = if is_divided || running.is_empty() { wanted.saturating_sub(total) } else { 0 };
+        let has_none_left = running.is_empty() || total == 0 && wanted > 0;
+        let missing = if is_divided || has_none_left { wanted.saturating_sub(total) } else { 0 };
         let stays_on_lost_cluster = self.lost.iter().any(|name| after.target(name).is_some());
         if stays_on_lost_cluster {
             reasons.push(why_it_stays(self.desired, self.plan, self.traces.last()));
         }
-        let outcome = if running.is_empty() {
+        let outcome = if has_none_left {
             Survival::Lost
         } else if missing > 0 {
             Survival::Short

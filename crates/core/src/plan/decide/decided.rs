@@ -89,6 +89,8 @@ pub struct Unrest {
     pub is_evicted: bool,
     /// The workload has been evicted with `purgeMode: Never`.
     pub is_evicted_for_good: bool,
+    /// The workload has left Git, and a rollout still holds the cluster at it or may return to it.
+    pub is_retired: bool,
     /// A taint is to evict the workload, once it has its turn and somewhere to go.
     pub is_to_be_evicted: bool,
     /// The workload's policy cannot place it, so it stays where it was.
@@ -104,10 +106,14 @@ pub struct Unrest {
 }
 
 /// A workload that may be meant to replace one which is going, and is not healthy everywhere yet.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct Arrival {
     /// The clusters on which what it replaces must stay.
     pub awaited_on: BTreeSet<ClusterId>,
+    /// The clusters from which a rollback could still take the workload away again.
+    pub revocable_on: BTreeSet<ClusterId>,
+    /// The workload's rollout is not complete.
+    pub is_rolling_out: bool,
     /// The workload has left Git, and replaces only what a rollback of this rollout takes away.
     pub returns_with: Option<RolloutId>,
     /// The workload has had as long as a move may take, or has no policy.

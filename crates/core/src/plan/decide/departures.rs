@@ -82,18 +82,30 @@ pub fn arrival(
     // One share is no replacement for what its cluster ran before. A rollout's stages cannot wait for each other.
     let needs_every_share = placed.is_divided && placed.staged().rollout.is_none();
     let can_do_without = |name: &&str| !needs_every_share && cx.fleet().is_down(name);
-    if !up.is_empty() && not_up.iter().all(can_do_without) {
+    let is_replacement = !up.is_empty() && not_up.iter().all(can_do_without);
+    let rollout = placed.staged().rollout.as_ref();
+    let can_roll_back = |name: &str| {
+        rollout.and_then(|rollout| cx.rollout_record(name, &rollout.name)).is_some_and(|record| record.good.is_some())
+    };
+    let is_revocable = up.iter().any(|name| can_roll_back(name));
+    if is_replacement && !is_revocable {
         return None;
     }
     // On a cluster that it does not come to, it counts where it does go.
-    let mut awaited_on: BTreeSet<_> = cx.fleet().members.iter().map(|member| member.id.clone()).collect();
-    if !needs_every_share {
-        awaited_on.retain(|name| !up.contains(&**name));
+    let mut arrival = Arrival::default();
+    for name in cx.fleet().members.iter().map(|member| &member.id) {
+        let is_up_here = up.contains(&**name) && !needs_every_share;
+        if !is_replacement && !is_up_here {
+            arrival.awaited_on.insert(name.clone());
+        } else if is_revocable && (!is_up_here || can_roll_back(name)) {
+            arrival.revocable_on.insert(name.clone());
+        }
     }
+    arrival.is_rolling_out = is_revocable || placed.staged().pins().next().is_some();
     // A rollout may wait for days, and has a deadline of its own.
     let is_overdue = || placed.staged().rollout.is_none() && cx.is_due(after(since, patience));
-    let is_stuck = has_no_policy || is_overdue();
-    Some((since, Arrival { awaited_on, returns_with: None, is_stuck }))
+    arrival.is_stuck = has_no_policy || is_overdue();
+    Some((since, arrival))
 }
 
 /// For a workload that has left Git, and that a rollback brings back.
@@ -104,7 +116,11 @@ pub fn comeback(variant: &RenderedVariant, is_up_on: impl Fn(&str) -> bool) -> O
     }
     let not_up = variant.to.homes().filter(|name| !is_up_on(name));
     let awaited_on: BTreeSet<_> = not_up.map(|name| ClusterId::from(name.as_str())).collect();
-    (!awaited_on.is_empty()).then(|| Arrival { awaited_on, returns_with: Some(rollout.name.clone()), is_stuck: false })
+    (!awaited_on.is_empty()).then(|| Arrival {
+        awaited_on,
+        returns_with: Some(rollout.name.clone()),
+        ..Arrival::default()
+    })
 }
 
 /// With no stored binding, its copies tell how new a workload is. `None` for one that is older than `patience`.

@@ -1,6 +1,7 @@
 //! Whether an object's copy on a cluster may need things that its template does not name, or is about to leave.
 
 use super::decided::{Intent, KeepReason, Unrest};
+use super::departures::serves;
 use crate::api::binding::Health;
 use crate::api::identity::Identity;
 use crate::api::kinds;
@@ -29,8 +30,11 @@ pub fn unrest(
     if member.cannot_list(kind) {
         return Some(Unrest { is_left_as_it_is: true, ..Unrest::default() });
     }
-    let copy = cx.copy(&member.id, identity)?;
-    let mut unrest = Unrest::default();
+    let is_retired = rendered.variants.iter().any(|variant| {
+        variant.to.placed.staged().is_retired() && variant.to.binding.destinations().any(|name| **name == *member.id)
+    });
+    let mut unrest = Unrest { is_retired: is_retired && serves(kind), ..Unrest::default() };
+    let Some(copy) = cx.copy(&member.id, identity) else { return unrest.is_retired.then_some(unrest) };
     if let Some(work) = rendered.works.get(&member.id) {
         let is_behind = copy.digest != Some(work.manifest.digest);
         unrest.is_left_as_it_is = is_behind && (work.hold.is_some() || copy.paused);

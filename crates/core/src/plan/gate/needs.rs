@@ -3,7 +3,7 @@
 //! Members do not report what their pods use. Where a template cannot tell either, as when a workload has left Git or
 //! is in mid-change, whatever is in the workload's namespace counts as used.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::brake::BrakeReason;
 use super::candidate::{Candidate, Candidates, Scene};
@@ -51,6 +51,7 @@ pub fn users_of<'a>(scene: Scene<'a>, links: &'a LinkTable, decided: &'a Decided
 struct Restless<'a> {
     evicted: Option<&'a Identity>,
     evicted_for_good: Option<&'a Identity>,
+    retired: Option<&'a Identity>,
     draining: Option<&'a Identity>,
     unplaced: Option<&'a Identity>,
     outdated: Option<&'a Identity>,
@@ -66,6 +67,7 @@ impl<'a> Restless<'a> {
             (&mut self.evicted, unrest.is_evicted),
             (&mut self.evicted_for_good, unrest.is_evicted_for_good),
             (&mut self.draining, unrest.is_evicted || unrest.is_to_be_evicted),
+            (&mut self.retired, unrest.is_retired),
             (&mut self.unplaced, unrest.is_unplaced),
             (&mut self.outdated, unrest.is_outdated),
             (&mut self.left_as_it_is, unrest.is_left_as_it_is),
@@ -85,7 +87,7 @@ struct Needs<'a> {
     links: &'a LinkTable,
     // These spare looking through a namespace again for each of its candidates.
     unrest: HashMap<&'a str, Restless<'a>>,
-    arrivals: HashMap<(Topic<'static>, Option<&'a RolloutId>), Option<&'a Decided>>,
+    arrivals: HashMap<(Topic<'static>, Option<&'a RolloutId>, bool), Option<&'a Decided>>,
 }
 
 impl<'a> Needs<'a> {
@@ -101,19 +103,26 @@ impl<'a> Needs<'a> {
         let mut rollouts =
             candidate.decided.variants().iter().filter_map(|variant| variant.to.placed.staged().rollout.as_ref());
         let rolled_back_by = rollouts.find(|rollout| !rollout.is_retired).map(|rollout| &rollout.name);
+        // No rollback would bring this one back, so it also stays while one could take its successor away.
+        let is_unstaged = candidate.decided.rendered.is_none();
         let is_awaited = |decided: &&Decided| {
-            let arrival = decided.arrival.as_ref();
-            arrival.is_some_and(|arrival| {
-                arrival.awaited_on.contains(cluster) && arrival.returns_with.as_ref() == rolled_back_by
-            })
+            let Some(arrival) = &decided.arrival else { return false };
+            let is_needed =
+                arrival.awaited_on.contains(cluster) || is_unstaged && arrival.revocable_on.contains(cluster);
+            is_needed && arrival.returns_with.as_ref() == rolled_back_by
         };
         for topic in topic::arrivals_for(identity) {
-            let known = self.arrivals.entry((topic, rolled_back_by));
+            let known = self.arrivals.entry((topic, rolled_back_by, is_unstaged));
             let successor = *known.or_insert_with(|| scene.tagged(topic).find(is_awaited));
-            let Some(successor) = successor else { continue };
-            candidate.wait_for(|| format!("{} to be healthy", successor.identity));
-            if successor.arrival.as_ref().is_some_and(|arrival| arrival.is_stuck) {
-                candidate.hold = Some(BrakeReason::NotReplaced(successor.identity.to_string()));
+            let Some((successor, Some(arrival))) = successor.map(|decided| (&decided.identity, &decided.arrival))
+            else {
+                continue;
+            };
+            candidate.wait_for(|| format!("{successor} to be healthy"));
+            // A rollout can wait for a person, and says so itself.
+            candidate.is_kept |= is_unstaged && arrival.is_rolling_out;
+            if arrival.is_stuck {
+                candidate.hold = Some(BrakeReason::NotReplaced(successor.to_string()));
             }
         }
     }
@@ -171,8 +180,10 @@ impl<'a> Needs<'a> {
                     candidate.wait_for(|| format!("{user} to be placed"));
                 }
             }
-            // An evicted workload is not updated, and may still use what has left Git since.
             RemoveReason::LeftGit => {
+                // A rollout does not know a workload's Service, and could not bring it back.
+                candidate.is_kept |= restless.retired.is_some() && candidate.decided.rendered.is_none();
+                // An evicted workload is not updated, and may still use what has left Git since.
                 if is_dependency && let Some(user) = restless.evicted {
                     candidate.wait_for(|| format!("{user} to leave"));
                 }
@@ -285,13 +296,18 @@ fn await_leaving_workloads(cluster: &str, candidates: &mut Candidates) {
     // For each namespace and release, the first workload that is leaving, and the first that has left Git.
     let mut leaving: BTreeMap<&str, &Identity> = BTreeMap::new();
     let mut renamed: BTreeMap<&str, &Identity> = BTreeMap::new();
+    let mut kept = BTreeSet::new();
     for workload in candidates.values().filter(|candidate| candidate.decided.is_workload()) {
-        if workload.awaited.is_none() || workload.is_kept || workload.copy.terminating {
+        if workload.awaited.is_none() || workload.copy.terminating {
             continue;
         }
         let identity = workload.identity();
         let copy = workload.copy;
         for group in [&*identity.namespace, &copy.stamp.release].into_iter().filter(|group| !group.is_empty()) {
+            if workload.is_kept {
+                kept.insert(group);
+                continue;
+            }
             leaving.entry(group).or_insert(identity);
             if workload.reason == RemoveReason::LeftGit {
                 renamed.entry(group).or_insert(identity);
@@ -307,6 +323,8 @@ fn await_leaving_workloads(cluster: &str, candidates: &mut Candidates) {
         let is_deleted = candidate.reason == RemoveReason::LeftGit && !copy.stamp.dependency;
         let workloads = if is_deleted { &renamed } else { &leaving };
         let groups = [&*candidate.identity().namespace, &copy.stamp.release];
+        let has_left_git = candidate.reason == RemoveReason::LeftGit;
+        candidate.is_kept |= has_left_git && groups.iter().any(|group| kept.contains(group));
         if let Some(workload) = groups.into_iter().find_map(|group| workloads.get(group)) {
             candidate.wait_for(|| format!("{workload} to leave"));
         }

@@ -17,6 +17,7 @@ use crate::json::{annotation, items, label, map_at, remove_key, text};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::engine::{Reads, Remark};
 use crate::plan::interpret::report_unanswered;
+use crate::plan::schedule::Failure;
 use crate::plan::work::Manifest;
 use crate::problem::{Code, Problem};
 use crate::vault::{self, Cause};
@@ -60,6 +61,21 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, recipe: &Recipe) 
     if let Err(problem) = overrides::apply(&mut object, &claimed.override_policies(), cluster, &mut log) {
         let cause = format!("{} (the template is at {})", problem.cause, template.origin.at);
         subject.report(cx, Problem { cause, ..problem });
+        return None;
+    }
+    // The scheduler refuses a template that is written as an Indexed Job, but does not see overrides.
+    let is_part = recipe.completions.is_some_and(|share| template.object["spec"]["completions"] != share);
+    if is_part
+        && object["spec"]["completionMode"] == "Indexed"
+        && template.object["spec"]["completionMode"] != "Indexed"
+    {
+        let failure = Failure::IndexedJob;
+        subject.fail(
+            cx,
+            Code::CannotDivide,
+            format_args!("an override makes it Indexed, and {failure}"),
+            failure.hint(),
+        );
         return None;
     }
     for path in strip(&mut object) {

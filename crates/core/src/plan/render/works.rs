@@ -9,6 +9,7 @@ use super::manifest::{self, Made};
 use super::overrides::{FieldChange, Log};
 use super::recipe::{Recipe, RenderInput};
 use crate::api::cluster::Cluster;
+use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
 use crate::api::kinds;
 use crate::api::propagation::PurgeMode;
@@ -31,7 +32,7 @@ use crate::vault::Locked;
 
 pub type Renders = Table<ObjectId, Arc<Rendered>>;
 
-/// Topics: its release and that release's name, its own name if it has left Git, and its kind in its namespace if it
+/// Topics: its release and that release's name, its own name if it has left Git, [`withheld`], and its kind in its namespace if it
 /// cannot be decrypted.
 #[derive(PartialEq)]
 pub struct Rendered {
@@ -54,6 +55,18 @@ impl RenderedVariant {
     pub fn claimed(&self) -> &Claimed {
         self.to.placed.claimed()
     }
+
+    pub fn is_withheld_from(&self, cluster: &str) -> bool {
+        let staged = self.to.placed.staged();
+        !staged.is_retired()
+            && staged.is_absent_from(cluster)
+            && self.to.binding.destinations().any(|name| name == cluster)
+    }
+}
+
+/// The topic of an object that is to go to a cluster, and that a rollout does not let in there yet.
+pub fn withheld(identity: &Identity) -> Topic<'static> {
+    Topic::other("withheld", identity)
 }
 
 impl Row for Rendered {
@@ -68,6 +81,9 @@ impl Row for Rendered {
             }
             if variant.to.placed.staged().is_retired() {
                 topics.push(Topic::Name(&identity.name));
+            }
+            if variant.to.placed.staged().pins().any(|(cluster, _)| variant.is_withheld_from(cluster)) {
+                topics.push(withheld(identity));
             }
             if is_locked {
                 topics.push(Topic::KindIn(&identity.kind, &identity.namespace));

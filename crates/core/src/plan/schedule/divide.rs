@@ -22,12 +22,27 @@ pub fn divide(request: &Request, selected: Vec<Candidate>) -> Result<Shares, Fai
         Strategy::StaticWeight(rules) => by_static_weight(request, rules, &selected)?,
         _ => by_tier(request, &selected)?,
     };
+    if request.run.mode == Mode::Steady && u64::from(replicas) < total(&request.run.previous) {
+        shrink_closed_clusters_first(&selected, &mut shares);
+    }
     shares.retain(|_, replicas| *replicas > 0);
     let template = request.template;
     if shares.len() > 1 && template.identity.kind.is_job() && template.object["spec"]["completionMode"] == "Indexed" {
         return Err(Failure::IndexedJob);
     }
     Ok(shares)
+}
+
+/// A scale-down must not take running replicas away while it leaves some on a cluster that is down.
+fn shrink_closed_clusters_first(selected: &[Candidate], shares: &mut Shares) {
+    for closed in selected.iter().filter(|candidate| candidate.is_closed) {
+        for open in selected.iter().filter(|candidate| !candidate.is_closed) {
+            let share_of = |candidate: &Candidate| shares.get(&candidate.cluster.name).copied().unwrap_or(0);
+            let moved = (open.held as u32).saturating_sub(share_of(open)).min(share_of(closed));
+            *shares.entry(open.cluster.name.clone()).or_default() += moved;
+            *shares.entry(closed.cluster.name.clone()).or_default() -= moved;
+        }
+    }
 }
 
 /// Whether the weights could have given replicas to every cluster that holds some, before any other joined.

@@ -1,4 +1,5 @@
-//! `flotilla.dev/depends-on`: an object is written only after what it depends on is healthy.
+//! An object is written only after what it names in `flotilla.dev/depends-on` is healthy, and not while a rollout
+//! withholds something that it refers to.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::interpret::has_finished;
 use crate::plan::catalog::revisions::Catalog;
 use crate::plan::current::Wanted;
 use crate::plan::engine::{Reads, Topic};
-use crate::plan::render::works::{Rendered, RenderedVariant, Renders};
+use crate::plan::render::works::{Rendered, RenderedVariant, Renders, withheld};
 use crate::plan::work::{WaitReason, Work};
 use crate::problem::{Code, Problem};
 
@@ -33,11 +34,12 @@ impl<'a> Sequencer<'a> {
     pub fn work(&self, identity: &Identity, rendered: &Rendered, cluster: &str) -> Option<Arc<Work>> {
         let cx = self.cx;
         let work = work_after_hooks(cx, self.hooks, identity, rendered, cluster)?;
-        if work.manifest.after.is_empty() || work.hold.is_some() {
+        let wanted = Wanted { cluster, identity, work: Some(&work) };
+        if work.hold.is_some() || wanted.current_copy(cx).is_some() {
             return Some(work);
         }
-        if (Wanted { cluster, identity, work: Some(&work) }).current_copy(cx).is_some() {
-            return Some(work);
+        if let Some(awaited) = self.withheld_reference(rendered, cluster) {
+            return Some(work.held(WaitReason::Waiting(format!("{awaited}, which its rollout holds back"))));
         }
         let is_pinned = rendered.variants.iter().any(|variant| variant.to.placed.staged().pin(cluster).is_some());
         for prerequisite in &work.manifest.after {
@@ -57,6 +59,22 @@ impl<'a> Sequencer<'a> {
             return Some(work.held(WaitReason::Waiting(awaited)));
         }
         Some(work)
+    }
+
+    /// A workload outside a rollout can share a ConfigMap with one inside it. Its pods could not start without that.
+    fn withheld_reference(&self, rendered: &Rendered, cluster: &str) -> Option<&'a Identity> {
+        if !self.cx.fleet().is_online {
+            return None;
+        }
+        let users = rendered.variants.iter().filter(|variant| variant.to.homes().any(|home| home == cluster));
+        // An earlier version names what its own revision has.
+        let current = users.filter(|variant| variant.to.placed.staged().pin(cluster).is_none());
+        let references = current.flat_map(|variant| variant.claimed().references());
+        let mut held_back =
+            references.flat_map(|reference| self.renders.tagged(self.cx, withheld(&reference.identity)));
+        let (identity, _) =
+            held_back.find(|(_, other)| other.variants.iter().any(|one| one.is_withheld_from(cluster)))?;
+        Some(identity)
     }
 
     /// The variants of the objects that a prerequisite names. For a release, those are all its objects.

@@ -123,3 +123,67 @@ fn if_the_canary_runs_nothing_that_changed_the_first_cluster_that_does_stands_in
         assert_eq!(lab.images("api"), expected);
     }
 }
+
+/// A Deployment with its Service, and a policy that stages the namespace's Deployments.
+fn served(namespace: &str, name: &str, image: &str) -> Vec<Value> {
+    let mut objects = deployed(&[workload(name, image, 1), object("Service", &format!("{name}-service"))], "");
+    objects[2]["kind"] = "PropagationPolicy".into();
+    objects.push(rollouts::rollout(&format!("{CANARY}, onFailure: Rollback")));
+    within(namespace, &objects)
+}
+
+#[test]
+fn a_rename_that_is_rolled_back_never_loses_the_old_service() {
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.push("app", &served("shop", "web", "v1"));
+    lab.run(6);
+    lab.push("app", &served("shop", "site", "broken"));
+    for _ in 0..30 {
+        lab.run(1);
+        assert!(lab.members.values().all(|member| member.find("web-service").is_some()));
+    }
+    assert_eq!((lab.state("shop/r"), lab.images("web")), (RolloutState::RolledBack, "a=v1 b=v1".into()));
+    lab.push("app", &served("shop", "site", "v2"));
+    lab.run(30);
+    assert_eq!([lab.images("site"), lab.images("web")], ["a=v2 b=v2", ""]);
+    assert!(lab.members.values().all(|member| member.find("web-service").is_none()));
+}
+
+#[test]
+fn a_workload_that_moves_with_its_rollout_policy_stays_until_no_rollback_can_remove_the_new_one() {
+    let namespaces = |lab: &Lab| {
+        let copies = lab.observed.live["a"].copies.keys().filter(|identity| &*identity.name == "web");
+        Vec::from_iter(copies.map(|identity| identity.namespace.to_string())).join(" ")
+    };
+    for (aborts, expected) in [(true, "old"), (false, "new")] {
+        let mut lab = Lab::new(&["a", "b"]);
+        lab.push("app", &served("old", "web", "v1"));
+        lab.run(6);
+        lab.push("app", &served("new", "web", "v1"));
+        lab.run(6);
+        assert_eq!(namespaces(&lab), "new old");
+        if aborts {
+            lab.decide("new/r", RolloutStatus::abort);
+        }
+        lab.run(30);
+        assert_eq!(namespaces(&lab), expected);
+    }
+}
+
+#[test]
+fn a_workload_outside_the_rollout_waits_for_a_config_map_that_the_rollout_withholds() {
+    let mut lab = Lab::new(&["a", "b"]);
+    let write = |lab: &mut Lab, version: &str| {
+        lab.write("settings", &[config_map(version, "v")]);
+        for name in ["web", "api"] {
+            lab.write(name, &deployed(&[mounting(workload(name, version, 1), version)], "propagateDeps: true"));
+        }
+        push_policy(lab, "r", &["web"], "Halt");
+        lab.run(6);
+    };
+    write(&mut lab, "v1");
+    write(&mut lab, "v2");
+    assert_eq!([lab.images("web"), lab.images("api")], ["a=v2 b=v1"; 2]);
+    lab.run(20);
+    assert_eq!([lab.images("web"), lab.images("api")], ["a=v2 b=v2"; 2]);
+}

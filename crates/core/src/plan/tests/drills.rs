@@ -115,3 +115,15 @@ fn replicas_that_an_override_sets_count_in_the_binding_in_explain_and_in_a_drill
         }
     }
 }
+
+#[test]
+fn a_copy_that_an_override_scales_to_zero_is_no_survivor() {
+    let mut world = World::new(&["a", "b"], "");
+    let web = deployment("web", 2);
+    let idle = lab::objects::overriding("idle", &web, "b", "/spec/replicas", json!(0));
+    world.commit(&[web, policy("web", "placement: {}"), idle]);
+    world.run(3);
+    let outcome =
+        |lost: &str| drill(&world, &BTreeSet::from([lost.to_owned()])).to_string().contains("\"outcome\":\"lost\"");
+    assert_eq!([outcome("a"), outcome("b")], [true, false]);
+}

@@ -274,6 +274,18 @@ fn when_the_backup_is_lost_a_workload_returns_to_the_primary() {
 }
 
 #[test]
+fn a_cluster_that_is_down_is_the_first_to_give_replicas_up() {
+    for (strategy, down, up) in [(EVENLY, "a", "b"), (EVENLY, "b", "a"), (BY_ROOM, "a", "b"), (BY_ROOM, "b", "a")] {
+        let spec = format!("placement: {{{}, {strategy}}}", on("a, b"));
+        let mut world = world("", &web(4, &spec));
+        world.down.insert(down.into());
+        world.run(5);
+        world.commit(&web(1, &spec));
+        assert_eq!(placed(&world.run(3), "web"), format!("{up}=1"), "{strategy}");
+    }
+}
+
+#[test]
 fn a_cluster_that_is_down_keeps_its_share_and_takes_no_more() {
     let weights = "replicaScheduling: {weightPreference: {staticWeightList: \
         [{targetCluster: {clusterNames: [a]}, weight: 1}, {targetCluster: {clusterNames: [b]}, weight: 1}]}}";

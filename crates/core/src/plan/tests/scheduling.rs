@@ -308,6 +308,20 @@ fn an_affinity_group_can_move_together() {
 }
 
 #[test]
+fn an_override_cannot_make_a_divided_job_indexed() {
+    let spec = json!({"parallelism": 2, "completions": 6});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec});
+    let selecting = format!("resourceSelectors: [{{apiVersion: batch/v1, kind: Job}}], placement: {{{EVENLY}}}");
+    let indexing = yaml(
+        "{apiVersion: policy.karmada.io/v1alpha1, kind: OverridePolicy, metadata: {name: o}, spec: {overrideRules: \
+         [{overriders: {plaintext: [{path: /spec/completionMode, operator: add, value: Indexed}]}}]}}",
+    );
+    let plan = Bench::new(&[&trio()[..2], &[job, policy("job", &selecting), indexing]]).plan();
+    assert_says(&plan, "an override makes it Indexed");
+    assert_eq!(placed(&plan, "job"), "");
+}
+
+#[test]
 fn an_indexed_job_runs_each_index_once_or_is_refused() {
     let plan = |parallelism: u32, placement: &str| {
         let spec = json!({"parallelism": parallelism, "completions": 6, "completionMode": "Indexed"});
