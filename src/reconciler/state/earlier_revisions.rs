@@ -78,7 +78,7 @@ impl EarlierRevisions {
         if self.request.keep.is_empty() && plan.needed_commits.is_empty() {
             return None;
         }
-        let commits = plan.editions.iter().map(|revision| &revision.commit);
+        let commits = plan.earlier_revisions.iter().map(|revision| &revision.commit);
         let load = commits.filter(|id| !self.written.contains_key(*id)).cloned().collect();
         let request = RevisionRequest { branch: branch.into(), load, keep: plan.needed_commits.clone(), is_complete };
         if request == self.request {
@@ -91,24 +91,24 @@ impl EarlierRevisions {
     /// Gives `observed` the wanted revisions that are at hand. With `must_expand`, their releases are expanded again.
     pub fn supply(&mut self, observed: &mut Observed, active: &Expansion, charts: &dyn Charts, must_expand: bool) {
         if must_expand {
-            observed.editions.clear();
+            observed.earlier_revisions.clear();
         }
-        observed.editions.retain(|revision, desired| desired.is_some() && self.wanted.contains(revision));
+        observed.earlier_revisions.retain(|revision, desired| desired.is_some() && self.wanted.contains(revision));
         for revision in &self.wanted {
             if !self.written.contains_key(&revision.commit)
                 && let Some(loaded) = self.reply.loaded.get(&revision.commit)
             {
                 let Some(desired) = loaded.as_ref().and_then(|loaded| loaded.assemble(observed).ok()) else {
-                    observed.editions.insert(revision.clone(), None);
+                    observed.earlier_revisions.insert(revision.clone(), None);
                     continue;
                 };
                 self.written.insert(revision.commit.clone(), Arc::new(desired));
             }
             if let Some(written) = self.written.get(&revision.commit)
-                && !observed.editions.contains_key(revision)
+                && !observed.earlier_revisions.contains_key(revision)
             {
                 let desired = plan::expand_like(active, written, observed, &Pinned(charts, &revision.charts), true);
-                observed.editions.insert(revision.clone(), Some(desired));
+                observed.earlier_revisions.insert(revision.clone(), Some(desired));
             }
         }
     }

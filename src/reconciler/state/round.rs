@@ -89,7 +89,8 @@ impl Fleet {
         let refresh = if must_expand_all { plan::Refresh::All } else { plan::Refresh::Changed };
         plan::expand_again(&mut self.expansion, &self.written, &self.observed, charts, true, refresh);
         let last = std::mem::replace(&mut self.desired, self.expansion.desired.clone());
-        let is_earlier_rendering = self.observed.editions.values().flatten().any(|earlier| earlier.is_rendering());
+        let is_earlier_rendering =
+            self.observed.earlier_revisions.values().flatten().any(|earlier| earlier.is_rendering());
         // A chart counts as unused if it was not asked for, so every release must just have asked.
         if must_expand_all && !self.desired.is_rendering() && !is_earlier_rendering {
             effects.push(Effect::ForgetUnusedCharts);
@@ -186,7 +187,7 @@ impl Fleet {
         if let Some(request) = self.earlier_revisions.next_request(plan, &self.observed, branch, &self.options) {
             effects.push(Effect::LoadEarlierRevisions(request));
         }
-        let wants_other_revisions = self.earlier_revisions.set_wanted(&plan.editions);
+        let wants_other_revisions = self.earlier_revisions.set_wanted(&plan.earlier_revisions);
         let has_expired_timer = plan.wake_at.is_some_and(|time| time <= now.second());
 
         let clusters = plan.clusters.iter().map(|(name, planned)| (name.clone(), planned.observed.clone())).collect();

@@ -45,7 +45,7 @@ async fn remove(api: &Api, surveyor: &Surveyor, request: RemoveRequest) -> Resul
         if is_paused(&live) {
             return Ok(Outcome::Held(PAUSED.into()).into());
         }
-        let must_stay = removal.manner == RemovalMode::Release || annotation(&live, marks::PRUNE) == Some("disabled");
+        let must_stay = removal.mode == RemovalMode::Orphan || annotation(&live, marks::PRUNE) == Some("disabled");
         let result = if must_stay {
             orphan(api, &path, &live).await
         } else {

@@ -201,13 +201,13 @@ impl From<wire::Recreate> for Recreate {
 
 impl From<&Removal> for wire::Removal {
     fn from(removal: &Removal) -> Self {
-        Self { uid: removal.uid.clone(), mode: removal.manner.into() }
+        Self { uid: removal.uid.clone(), mode: removal.mode.into() }
     }
 }
 
 impl From<wire::Removal> for Removal {
     fn from(removal: wire::Removal) -> Self {
-        Self { uid: removal.uid, manner: removal.mode.into() }
+        Self { uid: removal.uid, mode: removal.mode.into() }
     }
 }
 
@@ -216,7 +216,7 @@ impl From<RemovalMode> for wire::RemovalMode {
         match mode {
             RemovalMode::Delete => Self::Delete,
             RemovalMode::DeletePaced => Self::DeletePaced,
-            RemovalMode::Release => Self::Orphan,
+            RemovalMode::Orphan => Self::Orphan,
         }
     }
 }
@@ -226,7 +226,7 @@ impl From<wire::RemovalMode> for RemovalMode {
         match mode {
             wire::RemovalMode::Delete => Self::Delete,
             wire::RemovalMode::DeletePaced => Self::DeletePaced,
-            wire::RemovalMode::Orphan => Self::Release,
+            wire::RemovalMode::Orphan => Self::Orphan,
         }
     }
 }
@@ -565,7 +565,7 @@ mod tests {
     fn the_words_that_allow_a_deletion_keep_their_meaning() {
         let mode = |word: &str| RemovalMode::from(serde_json::from_value::<wire::RemovalMode>(json!(word)).unwrap());
         assert_eq!(mode("Delete"), RemovalMode::Delete);
-        assert_eq!(mode("Release"), RemovalMode::Release);
+        assert_eq!(mode("Release"), RemovalMode::Orphan);
         let recreate = |word: &str| Recreate::from(serde_json::from_value::<wire::Recreate>(json!(word)).unwrap());
         assert_eq!(recreate("Never"), Recreate::Never);
         assert_eq!(recreate("Allowed"), Recreate::Allowed);

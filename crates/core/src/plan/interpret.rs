@@ -25,7 +25,7 @@ pub type Interpretations = Table<ObjectId, Variants<Interpreted>>;
 
 /// What the interpreter says of a template.
 #[derive(PartialEq)]
-pub struct Facts {
+pub struct InterpretedTemplate {
     /// `None` for a kind without replicas.
     pub workload: Option<Arc<Workload>>,
     /// Asked for only if its policy propagates them.
@@ -37,7 +37,7 @@ pub struct Facts {
 pub struct Interpreted {
     pub staged: Staged,
     /// `None` with no policy, or while the interpreter has no answer.
-    pub facts: Option<Arc<Facts>>,
+    pub facts: Option<Arc<InterpretedTemplate>>,
     pub priority: i64,
     pub is_divided: bool,
     /// Its placement depends on its last one, so its copies carry a stamp.
@@ -163,7 +163,7 @@ impl FactsRequest {
     }
 }
 
-fn ask(cx: &Reads, template: &Template, request: &FactsRequest) -> Answer<Arc<Facts>> {
+fn ask(cx: &Reads, template: &Template, request: &FactsRequest) -> Answer<Arc<InterpretedTemplate>> {
     let interpreter = cx.interpreter();
     let object = template.object.parse();
     // Both are asked before either answer is looked at, so that two scripts run side by side.
@@ -176,7 +176,7 @@ fn ask(cx: &Reads, template: &Template, request: &FactsRequest) -> Answer<Arc<Fa
         workload.requirements.namespace = template.identity.namespace.to_string();
     }
     let dependencies = dependencies.transpose()?.map(|listed| listed.into_iter().map(Reference::new).collect());
-    Ok(Arc::new(Facts { workload: workload.map(Arc::new), dependencies }))
+    Ok(Arc::new(InterpretedTemplate { workload: workload.map(Arc::new), dependencies }))
 }
 
 /// Returns false if the policy divides replicas that cannot be written.

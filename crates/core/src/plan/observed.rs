@@ -29,7 +29,7 @@ pub struct Observed {
     /// Some member has not been heard from yet, and is still within its first few seconds.
     pub awaiting: bool,
     /// The earlier revisions that the last plan asked for. `None` for one that is unavailable.
-    pub editions: BTreeMap<PinnedRevision, Option<Arc<Desired>>>,
+    pub earlier_revisions: BTreeMap<PinnedRevision, Option<Arc<Desired>>>,
     pub decisions: Decisions,
     /// The members that Cluster API discovery found.
     pub joined: Vec<Arc<Cluster>>,

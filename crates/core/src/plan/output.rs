@@ -32,8 +32,8 @@ pub struct Plan {
     pub wake_at: Option<Timestamp>,
     pub traces: BTreeMap<BindingKey, Trace>,
     pub rollouts: BTreeMap<String, RolloutPlan>,
-    /// The earlier revisions that some cluster is held at, for [`Observed::editions`].
-    pub editions: BTreeSet<PinnedRevision>,
+    /// The earlier revisions that some cluster is held at, for [`Observed::earlier_revisions`].
+    pub earlier_revisions: BTreeSet<PinnedRevision>,
     /// The commits that clusters run or may return to, and that must therefore not be lost.
     pub needed_commits: BTreeSet<String>,
 }
@@ -167,7 +167,8 @@ impl Plan {
             let each = plan.traces.clone().into_iter();
             Vec::from_iter(each.map(|(key, trace)| (key, trace.notes, trace.problems, trace.attempts.len())))
         };
-        let rest = |plan: &Self| [(plan.pending, plan.wake_at, plan.editions.clone(), plan.needed_commits.clone())];
+        let rest =
+            |plan: &Self| [(plan.pending, plan.wake_at, plan.earlier_revisions.clone(), plan.needed_commits.clone())];
         first_difference(&self.problems, &other.problems)
             .or_else(|| first_difference(bindings(self), bindings(other)))
             .or_else(|| first_difference(&self.clusters, &other.clusters))

@@ -160,9 +160,10 @@ fn publish_rollouts(plan: &mut Plan, stages: &Stages, changes: &Changes) {
         }
     }
     if has_any_changed {
-        plan.editions = stages.pins.peek_all().flat_map(|(_, pinned)| &pinned.revisions).cloned().collect();
+        plan.earlier_revisions = stages.pins.peek_all().flat_map(|(_, pinned)| &pinned.revisions).cloned().collect();
         let recorded = stages.advances.peek_all().flat_map(|(_, advanced)| &advanced.commits);
-        plan.needed_commits = recorded.chain(plan.editions.iter().map(|revision| &revision.commit)).cloned().collect();
+        plan.needed_commits =
+            recorded.chain(plan.earlier_revisions.iter().map(|revision| &revision.commit)).cloned().collect();
     }
 }
 

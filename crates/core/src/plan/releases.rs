@@ -154,40 +154,40 @@ impl<'a> Expander<'a> {
             .iter()
             .map(Arc::as_ref)
             .partition(|c| policy.is_none_or(|policy| may_choose(policy, c)));
-        let mut rendition =
+        let mut rendered =
             RenderedRelease { release: release.clone(), chart: None, clusters: BTreeMap::new(), problems: Vec::new() };
         // One cluster that the chart refuses, say for its age, must not stop it on the rest.
         let samples = if chosen.is_empty() { &others } else { &chosen };
-        let mut tries = samples.iter().map(|cluster| self.render(release, cluster, false, &mut rendition.problems));
+        let mut tries = samples.iter().map(|cluster| self.render(release, cluster, false, &mut rendered.problems));
         let first = tries.next().unwrap_or(ClusterRender::Pending);
         let is_failure = |tried: &ClusterRender| matches!(tried, ClusterRender::Failed(_));
         let base = if is_failure(&first) { tries.find(|tried| !is_failure(tried)).unwrap_or(first) } else { first };
         let ClusterRender::Done(base) = base else {
-            rendition.problems.extend(if let ClusterRender::Failed(problem) = &base {
+            rendered.problems.extend(if let ClusterRender::Failed(problem) = &base {
                 Some(problem.clone())
             } else {
                 None
             });
-            rendition.clusters =
+            rendered.clusters =
                 self.written.clusters.iter().map(|cluster| (cluster.name.clone(), base.clone())).collect();
-            return (rendition, None);
+            return (rendered, None);
         };
         let named: Vec<_> = self.written.policies.iter().filter(|policy| names_any(policy, &base)).collect();
         let also = others.into_iter().filter(|cluster| named.iter().any(|policy| may_choose(policy, cluster)));
         for cluster in chosen.into_iter().chain(also) {
-            let render = self.render(release, cluster, true, &mut rendition.problems);
-            rendition.clusters.insert(cluster.name.clone(), render);
+            let render = self.render(release, cluster, true, &mut rendered.problems);
+            rendered.clusters.insert(cluster.name.clone(), render);
         }
         if policy.is_none() && named.is_empty() {
             let cause = format!("{}: no policy selects it, so it is not deployed", release.template.identity);
             let hint = "add a PropagationPolicy that selects it; copies already on members stay";
-            rendition.problems.push(
+            rendered.problems.push(
                 Problem::warning(Code::NoPolicy, &release.template.origin.at, cause, hint)
                     .about(&release.template.identity),
             );
         }
-        rendition.chart = Some(base.chart.clone());
-        (rendition, Some(base))
+        rendered.chart = Some(base.chart.clone());
+        (rendered, Some(base))
     }
 
     fn render(

@@ -60,13 +60,13 @@ impl<'a> Router<'a> {
     }
 
     /// Copies that stay with no placement, as when a policy is removed or the gate holds them back, still serve.
-    fn homes(&self, identity: &Identity) -> BTreeSet<&'a ClusterId> {
+    fn serving_clusters(&self, identity: &Identity) -> BTreeSet<&'a ClusterId> {
         let cx = self.cx;
         let variants = self.decisions.get(cx, identity).map_or(&[][..], |decided| decided.variants());
-        let placed = variants.iter().flat_map(|variant| variant.to.homes());
-        let mut homes: BTreeSet<_> = placed.filter_map(|name| Some(&cx.fleet().get(name)?.id)).collect();
+        let placed = variants.iter().flat_map(|variant| variant.to.clusters());
+        let mut clusters: BTreeSet<_> = placed.filter_map(|name| Some(&cx.fleet().get(name)?.id)).collect();
         for member in &cx.fleet().members {
-            if homes.contains(&member.id) || cx.copy(&member.id, identity).is_none() {
+            if clusters.contains(&member.id) || cx.copy(&member.id, identity).is_none() {
                 continue;
             }
             let Some(gated) = self.gates.get(cx, &member.id) else { continue };
@@ -74,10 +74,10 @@ impl<'a> Router<'a> {
                 gated.leaving.contains_key(identity) || gated.held.iter().any(|(held, _)| held == identity);
             let stays = if variants.is_empty() { is_put_off } else { !gated.removals.contains_key(identity) };
             if stays {
-                homes.insert(&member.id);
+                clusters.insert(&member.id);
             }
         }
-        homes
+        clusters
     }
 
     /// For a Service that Flotilla has made from an import or an Ingress.
@@ -97,7 +97,7 @@ impl<'a> Router<'a> {
             let problem = Problem::warning(Code::ServiceNotShared, &template.origin.at, cause, "add it, with a policy");
             self.cx.report(problem.about(service));
         }
-        self.routes(&self.homes(service), &self.homes(&origin), source, prefix)
+        self.routes(&self.serving_clusters(service), &self.serving_clusters(&origin), source, prefix)
     }
 
     /// For a Service that a MultiClusterService shares.
@@ -110,9 +110,9 @@ impl<'a> Router<'a> {
             let hint = "give the two the same name and namespace";
             cx.report(Problem::error(Code::ServiceNotShared, &shared.origin.at, cause, hint).about(&shared.identity));
         }
-        let homes = self.homes(service);
-        let consumers = &chosen(cx.fleet(), &shared.spec.consumers()) & &homes;
-        let providers = &chosen(cx.fleet(), &shared.spec.providers()) & &homes;
+        let clusters = self.serving_clusters(service);
+        let consumers = &chosen(cx.fleet(), &shared.spec.consumers()) & &clusters;
+        let providers = &chosen(cx.fleet(), &shared.spec.providers()) & &clusters;
         self.routes(&consumers, &providers, &service.name, "")
     }
 

@@ -9,7 +9,7 @@ use super::catalog::claim::{Claim, Claimed};
 use super::catalog::revisions::Catalog;
 use super::engine::{Reads, Ref, Topic};
 use super::rollout::pin::{Leaver, Pins, UnknownVersions};
-use super::rollout::place::{Basis, Place};
+use super::rollout::target::{Basis, RolloutTarget};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::{ClusterId, RolloutId};
@@ -89,10 +89,12 @@ pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, unknown: &UnknownVersions,
         let mut rollout = InRollout { name: name.clone(), is_retired, pins: BTreeMap::new(), held_at: BTreeMap::new() };
         let with_unknown_version = || unknown.get(cx, name).and_then(|_| pins.get(cx, name));
         if let Some(pinned) = differing.get(name).copied().or_else(with_unknown_version) {
-            for place in &pinned.places {
-                let Some(pin) = pin_on(cx, head, place, claimed, is_retired) else { continue };
-                rollout.pins.insert(place.member.id.clone(), pin);
-                rollout.held_at.extend(place.held_at().map(|commit| (place.member.id.to_string(), commit.to_owned())));
+            for target in &pinned.targets {
+                let Some(pin) = pin_on(cx, head, target, claimed, is_retired) else { continue };
+                rollout.pins.insert(target.member.id.clone(), pin);
+                rollout
+                    .held_at
+                    .extend(target.held_at().map(|commit| (target.member.id.to_string(), commit.to_owned())));
             }
         }
         Box::new(rollout)
@@ -125,10 +127,10 @@ fn still_leaving(cx: &Reads, pins: &Pins, key: &BindingKey) -> Option<Box<InRoll
     for (name, pinned) in pins.all(cx) {
         let mut rollout =
             InRollout { name: name.clone(), is_retired: false, pins: BTreeMap::new(), held_at: held_at.clone() };
-        for place in pinned.places.iter().filter(|place| place.basis == Basis::Unknown) {
-            let Some(commit) = held_at.get(&*place.member.id) else { continue };
-            if place.held_at().is_none_or(|own| own == commit) {
-                rollout.pins.insert(place.member.id.clone(), Pin::Unknown);
+        for target in pinned.targets.iter().filter(|target| target.basis == Basis::Unknown) {
+            let Some(commit) = held_at.get(&*target.member.id) else { continue };
+            if target.held_at().is_none_or(|own| own == commit) {
+                rollout.pins.insert(target.member.id.clone(), Pin::Unknown);
             }
         }
         if !rollout.pins.is_empty() {
@@ -139,26 +141,26 @@ fn still_leaving(cx: &Reads, pins: &Pins, key: &BindingKey) -> Option<Box<InRoll
 }
 
 /// `None` if the cluster gets the template as it is now.
-fn pin_on(cx: &Reads, head: &Catalog, place: &Place, claimed: &Claimed, is_retired: bool) -> Option<Pin> {
-    if place.basis == Basis::Head {
+fn pin_on(cx: &Reads, head: &Catalog, target: &RolloutTarget, claimed: &Claimed, is_retired: bool) -> Option<Pin> {
+    if target.basis == Basis::Head {
         return is_retired.then_some(Pin::Absent);
     }
-    let Some(version) = &place.earlier else { return Some(Pin::Unknown) };
-    let cluster = version.revision.cluster(&place.member.cluster);
+    let Some(version) = &target.earlier else { return Some(Pin::Unknown) };
+    let cluster = version.revision.cluster(&target.member.cluster);
     if let Some(old) = version.revision.catalog.counterpart(cx, claimed, head) {
         if !version.has(&old.key) {
             // It was not staged then, so its copy may be newer than that revision.
             if old.claim != Claim::NoPolicy {
                 return Some(Pin::Unknown);
             }
-        } else if !is_retired && old.renders_like(claimed) && !place.has_changed_cluster() {
+        } else if !is_retired && old.renders_like(claimed) && !target.has_changed_cluster() {
             return None;
         } else if old.template.template_for_cluster(&cluster.name).is_some() {
             return Some(Pin::At { claimed: Ref::to(old), cluster: cluster.clone() });
         }
     }
     let identity = &claimed.key.identity;
-    let was_added = place.record.as_ref().is_some_and(|record| record.added.contains(&identity.canonical()));
-    let is_absent = is_retired || was_added || cx.lacks(&place.member, identity);
+    let was_added = target.record.as_ref().is_some_and(|record| record.added.contains(&identity.canonical()));
+    let is_absent = is_retired || was_added || cx.lacks(&target.member, identity);
     Some(if is_absent { Pin::Absent } else { Pin::Unknown })
 }

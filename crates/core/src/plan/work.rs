@@ -78,7 +78,7 @@ pub enum Recreate {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Removal {
     pub uid: String,
-    pub manner: RemovalMode,
+    pub mode: RemovalMode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,7 +87,7 @@ pub enum RemovalMode {
     /// Delete at the slower pace of failover.
     DeletePaced,
     /// Leave the object, and take our marks off it.
-    Release,
+    Orphan,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

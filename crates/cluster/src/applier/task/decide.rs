@@ -245,13 +245,13 @@ impl Task {
             return settle(Outcome::Done(String::new()));
         };
         if self.input.settings.observe_only {
-            let note = if removal.manner == RemovalMode::Release { "would be let go" } else { "would be deleted" };
+            let note = if removal.mode == RemovalMode::Orphan { "would be let go" } else { "would be deleted" };
             return settle(Outcome::Foreseen(note.into()));
         }
         if let Some(wait) = self.wait_for_permission() {
             return wait;
         }
-        if removal.manner == RemovalMode::DeletePaced {
+        if removal.mode == RemovalMode::DeletePaced {
             if self.next_paced_delete > self.now.instant {
                 return NextAction::BlockQueue { until: Some(self.next_paced_delete) };
             }

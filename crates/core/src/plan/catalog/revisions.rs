@@ -91,7 +91,7 @@ impl Revisions {
     /// Returns the active revision's catalog.
     pub fn run(&mut self, round: &mut Round) -> Catalog {
         let inputs = round.context.inputs;
-        let supplied = &inputs.observed.editions;
+        let supplied = &inputs.observed.earlier_revisions;
         for (revision, _) in self.earlier.extract_if(.., |revision, _| !supplied.contains_key(revision)) {
             round.changes.mark(Input::EarlierRevision(&revision));
         }

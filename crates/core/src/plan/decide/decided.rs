@@ -84,7 +84,7 @@ pub enum RemoveReason {
 
 /// Why other objects of a workload's namespace may still be needed on a cluster.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Unrest {
+pub struct Transition {
     /// The workload has been evicted, and serves on until it is replaced.
     pub is_evicted: bool,
     /// The workload has been evicted with `purgeMode: Never`.
@@ -132,7 +132,7 @@ pub struct Decided {
     pub intents: ByCluster<Intent>,
     /// The clusters on which the intent may destroy something, or is suspended.
     pub for_gate: Box<[ClusterId]>,
-    pub unrest: ByCluster<Unrest>,
+    pub transition: ByCluster<Transition>,
     pub arrival: Option<Box<Arrival>>,
 }
 
@@ -203,7 +203,7 @@ impl Row for Decided {
             return topics;
         }
         topics.push(Topic::Namespace(&identity.namespace));
-        topics.extend(self.unrest.iter().map(|(cluster, _)| Topic::NamespaceOn(&identity.namespace, cluster)));
+        topics.extend(self.transition.iter().map(|(cluster, _)| Topic::NamespaceOn(&identity.namespace, cluster)));
         for (variant, binding) in self.variants().iter().zip(&self.bindings) {
             topics.extend(variant.to.placed.staged().rollout.as_ref().map(|rollout| Topic::Rollout(&rollout.name)));
             topics.extend(

@@ -114,7 +114,7 @@ pub fn comeback(variant: &RenderedVariant, is_up_on: impl Fn(&str) -> bool) -> O
     if !rollout.is_retired || !serves(&variant.claimed().key.identity.kind) {
         return None;
     }
-    let not_up = variant.to.homes().filter(|name| !is_up_on(name));
+    let not_up = variant.to.clusters().filter(|name| !is_up_on(name));
     let awaited_on: BTreeSet<_> = not_up.map(|name| ClusterId::from(name.as_str())).collect();
     (!awaited_on.is_empty()).then(|| Arrival {
         awaited_on,

@@ -6,7 +6,7 @@ use super::decided::{Decided, Decisions, Intent};
 use super::departures::{Departures, arrival, comeback};
 use super::progress::finish_binding;
 use super::spare::Pruner;
-use super::unrest::unrest;
+use super::transition::transition;
 use crate::api::binding::Binding;
 use crate::api::identity::BindingKey;
 use crate::plan::catalog::revisions::Catalog;
@@ -49,15 +49,15 @@ fn decide(cx: &Reads, earlier: Earlier, identity: &ObjectId) -> Option<Decided> 
 
     let mut intents = Vec::new();
     let mut for_gate = Vec::new();
-    let mut all_unrest = Vec::new();
+    let mut transitions = Vec::new();
     for member in &fleet.members {
         let mut intent = rendered.and_then(|rendered| intent_to_write(&sequencer, identity, rendered, member));
         if fleet.may_prune(member) {
             if intent.is_none() && has_copies {
                 intent = cx.copy(&member.id, identity).map(|copy| pruner.intent(&member.id, copy));
             }
-            let own = rendered.and_then(|rendered| unrest(cx, identity, rendered, member, intent.as_ref()));
-            all_unrest.extend(own.map(|own| (member.id.clone(), own)));
+            let own = rendered.and_then(|rendered| transition(cx, identity, rendered, member, intent.as_ref()));
+            transitions.extend(own.map(|own| (member.id.clone(), own)));
         }
         let Some(intent) = intent else { continue };
         if is_for_gate(cx, identity, member, &intent) {
@@ -78,7 +78,7 @@ fn decide(cx: &Reads, earlier: Earlier, identity: &ObjectId) -> Option<Decided> 
         kept_bindings: if rendered.is_none() { kept_bindings(cx, &pruner) } else { Box::default() },
         intents: intents.into_iter().collect(),
         for_gate: for_gate.into(),
-        unrest: all_unrest.into_iter().collect(),
+        transition: transitions.into_iter().collect(),
         arrival: None,
     };
     let mut bindings = Vec::new();

@@ -7,4 +7,4 @@ pub mod departures;
 pub mod intents;
 mod progress;
 mod spare;
-mod unrest;
+mod transition;

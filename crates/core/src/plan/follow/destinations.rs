@@ -31,7 +31,7 @@ pub struct Destinations {
 
 impl Destinations {
     /// The clusters that should hold a copy now.
-    pub fn homes(&self) -> impl Iterator<Item = &String> {
+    pub fn clusters(&self) -> impl Iterator<Item = &String> {
         self.binding.destinations().filter(|name| !self.placed.staged().is_absent_from(name))
     }
 }

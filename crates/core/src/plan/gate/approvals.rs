@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::candidate::{Candidate, Candidates, Scene};
+use super::candidate::{Candidate, Candidates, ClusterView};
 use crate::api::approval::{Action, Collateral, Extent};
 use crate::api::checkpoint::ApprovalRecord;
 use crate::api::identity::Identity;
@@ -29,8 +29,8 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(scene: Scene<'a>, candidates: &Candidates) -> Self {
-        let Scene { cx, member, live, .. } = scene;
+    pub fn new(view: ClusterView<'a>, candidates: &Candidates) -> Self {
+        let ClusterView { cx, member, live, .. } = view;
         let cluster = &*member.id;
         let stored = &live.notes.approvals;
         let mut new = BTreeMap::new();

@@ -14,14 +14,14 @@ use crate::time::Timestamp;
 
 /// One cluster, as every part of the gate sees it.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct ClusterView<'a> {
     pub cx: &'a Reads<'a>,
     pub member: &'a Member,
     pub live: &'a MemberState,
     pub decisions: &'a Decisions,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> ClusterView<'a> {
     pub fn decided(&self, identity: &Identity) -> Option<&'a Decided> {
         self.decisions.get(self.cx, identity).map(|decided| &**decided)
     }
@@ -82,9 +82,9 @@ impl<'a> Candidate<'a> {
     }
 }
 
-pub fn candidates(scene: Scene) -> Candidates {
+pub fn candidates(view: ClusterView) -> Candidates {
     let mut candidates = Candidates::new();
-    for (decided, intent, copy) in scene.intents() {
+    for (decided, intent, copy) in view.intents() {
         if let Intent::Remove(removing) = intent {
             let awaited = removing.awaits_replacement.then(|| "its replacement on another cluster".to_owned());
             let candidate = Candidate { decided, copy, reason: removing.reason, is_kept: false, hold: None, awaited };

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::brake::BrakeReason;
-use super::candidate::{Candidate, Candidates, Scene};
+use super::candidate::{Candidate, Candidates, ClusterView};
 use crate::api::identity::Identity;
 use crate::api::ids::RolloutId;
 use crate::api::services::{BACKEND_PREFIX, IMPORT_PREFIX};
 use crate::plan::catalog::references::{may_refer, references_in};
-use crate::plan::decide::decided::{Decided, Intent, RemoveReason, Unrest, topic};
+use crate::plan::decide::decided::{Decided, Intent, RemoveReason, Transition, topic};
 use crate::plan::decide::departures::serves;
 use crate::plan::engine::Topic;
 use crate::plan::follow::links::LinkTable;
@@ -19,18 +19,18 @@ use crate::plan::sequence::hooks::HookTable;
 use crate::problem::Code;
 
 /// Marks each candidate that is needed, and drops those that are to be kept.
-pub fn check<'a>(scene: Scene<'a>, links: &'a LinkTable, hooks: &HookTable, candidates: &mut Candidates<'a>) {
-    let mut needs = Needs { scene, links, unrest: HashMap::new(), arrivals: HashMap::new() };
-    let cluster = &*scene.member.id;
+pub fn check<'a>(view: ClusterView<'a>, links: &'a LinkTable, hooks: &HookTable, candidates: &mut Candidates<'a>) {
+    let mut needs = Needs { view, links, transition: HashMap::new(), arrivals: HashMap::new() };
+    let cluster = &*view.member.id;
     for candidate in candidates.values_mut().filter(|candidate| !candidate.is_purged_directly(cluster)) {
         needs.await_successor(candidate);
-        needs.await_restless_workloads(candidate);
+        needs.await_workloads_in_transition(candidate);
         needs.await_new_users(candidate);
     }
     await_leaving_workloads(cluster, candidates);
     needs.follow_users(candidates);
     for candidate in candidates.values_mut().filter(|candidate| !candidate.copy.stamp.release.is_empty()) {
-        let steps = hooks.get(scene.cx, &candidate.copy.stamp.release).and_then(|hooks| hooks.0.get(&scene.member.id));
+        let steps = hooks.get(view.cx, &candidate.copy.stamp.release).and_then(|hooks| hooks.0.get(&view.member.id));
         if let Some(awaited) = steps.and_then(|steps| steps.awaited.as_ref()) {
             candidate.wait_for(|| awaited.clone());
         }
@@ -39,16 +39,16 @@ pub fn check<'a>(scene: Scene<'a>, links: &'a LinkTable, hooks: &HookTable, cand
 }
 
 /// The objects that refer to one, in any version that is in use.
-pub fn users_of<'a>(scene: Scene<'a>, links: &'a LinkTable, decided: &'a Decided) -> Vec<&'a Identity> {
+pub fn users_of<'a>(view: ClusterView<'a>, links: &'a LinkTable, decided: &'a Decided) -> Vec<&'a Identity> {
     if decided.rendered.is_none() {
-        return links.tagged(scene.cx, Topic::Object(&decided.identity)).map(|(user, _)| &**user).collect();
+        return links.tagged(view.cx, Topic::Object(&decided.identity)).map(|(user, _)| &**user).collect();
     }
     decided.variants().iter().flat_map(|variant| &variant.to.users).map(|user| &**user).collect()
 }
 
-/// For each kind of unrest in one namespace, the first object that has it.
+/// For each kind of transition in one namespace, the first object that has it.
 #[derive(Default)]
-struct Restless<'a> {
+struct InTransition<'a> {
     evicted: Option<&'a Identity>,
     evicted_for_good: Option<&'a Identity>,
     retired: Option<&'a Identity>,
@@ -61,19 +61,19 @@ struct Restless<'a> {
     partly_ready: Option<&'a Identity>,
 }
 
-impl<'a> Restless<'a> {
-    fn add(&mut self, identity: &'a Identity, unrest: Unrest) {
+impl<'a> InTransition<'a> {
+    fn add(&mut self, identity: &'a Identity, transition: Transition) {
         for (first, has_it) in [
-            (&mut self.evicted, unrest.is_evicted),
-            (&mut self.evicted_for_good, unrest.is_evicted_for_good),
-            (&mut self.draining, unrest.is_evicted || unrest.is_to_be_evicted),
-            (&mut self.retired, unrest.is_retired),
-            (&mut self.unplaced, unrest.is_unplaced),
-            (&mut self.outdated, unrest.is_outdated),
-            (&mut self.left_as_it_is, unrest.is_left_as_it_is),
-            (&mut self.with_old_pods, unrest.has_old_pods && !unrest.is_left_as_it_is),
-            (&mut self.left_with_old_pods, unrest.has_old_pods && unrest.is_left_as_it_is),
-            (&mut self.partly_ready, unrest.is_partly_ready),
+            (&mut self.evicted, transition.is_evicted),
+            (&mut self.evicted_for_good, transition.is_evicted_for_good),
+            (&mut self.draining, transition.is_evicted || transition.is_to_be_evicted),
+            (&mut self.retired, transition.is_retired),
+            (&mut self.unplaced, transition.is_unplaced),
+            (&mut self.outdated, transition.is_outdated),
+            (&mut self.left_as_it_is, transition.is_left_as_it_is),
+            (&mut self.with_old_pods, transition.has_old_pods && !transition.is_left_as_it_is),
+            (&mut self.left_with_old_pods, transition.has_old_pods && transition.is_left_as_it_is),
+            (&mut self.partly_ready, transition.is_partly_ready),
         ] {
             if has_it {
                 first.get_or_insert(identity);
@@ -83,10 +83,10 @@ impl<'a> Restless<'a> {
 }
 
 struct Needs<'a> {
-    scene: Scene<'a>,
+    view: ClusterView<'a>,
     links: &'a LinkTable,
     // These spare looking through a namespace again for each of its candidates.
-    unrest: HashMap<&'a str, Restless<'a>>,
+    transition: HashMap<&'a str, InTransition<'a>>,
     arrivals: HashMap<(Topic<'static>, Option<&'a RolloutId>, bool), Option<&'a Decided>>,
 }
 
@@ -98,8 +98,8 @@ impl<'a> Needs<'a> {
         if candidate.reason != RemoveReason::LeftGit || !is_serving || candidate.copy.prune_disabled {
             return;
         }
-        let scene = self.scene;
-        let cluster = &scene.member.id;
+        let view = self.view;
+        let cluster = &view.member.id;
         let mut rollouts =
             candidate.decided.variants().iter().filter_map(|variant| variant.to.placed.staged().rollout.as_ref());
         let rolled_back_by = rollouts.find(|rollout| !rollout.is_retired).map(|rollout| &rollout.name);
@@ -113,7 +113,7 @@ impl<'a> Needs<'a> {
         };
         for topic in topic::arrivals_for(identity) {
             let known = self.arrivals.entry((topic, rolled_back_by, is_unstaged));
-            let successor = *known.or_insert_with(|| scene.tagged(topic).find(is_awaited));
+            let successor = *known.or_insert_with(|| view.tagged(topic).find(is_awaited));
             let Some((successor, Some(arrival))) = successor.map(|decided| (&decided.identity, &decided.arrival))
             else {
                 continue;
@@ -127,24 +127,24 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn restless(&mut self, namespace: &'a str) -> &Restless<'a> {
-        let scene = self.scene;
-        self.unrest.entry(namespace).or_insert_with(|| {
-            let mut restless = Restless::default();
-            for decided in scene.tagged(Topic::NamespaceOn(namespace, &scene.member.id)) {
-                restless.add(&decided.identity, decided.unrest.get(&scene.member.id).copied().unwrap_or_default());
+    fn in_transition(&mut self, namespace: &'a str) -> &InTransition<'a> {
+        let view = self.view;
+        self.transition.entry(namespace).or_insert_with(|| {
+            let mut workloads = InTransition::default();
+            for decided in view.tagged(Topic::NamespaceOn(namespace, &view.member.id)) {
+                workloads.add(&decided.identity, decided.transition.get(&view.member.id).copied().unwrap_or_default());
             }
-            restless
+            workloads
         })
     }
 
-    fn await_restless_workloads(&mut self, candidate: &mut Candidate<'a>) {
+    fn await_workloads_in_transition(&mut self, candidate: &mut Candidate<'a>) {
         let identity = candidate.identity();
-        let restless = self.restless(&identity.namespace);
+        let workloads = self.in_transition(&identity.namespace);
         let is_dependency = candidate.copy.stamp.dependency;
         if is_dependency && candidate.reason != RemoveReason::LeftGit {
-            candidate.is_kept |= restless.left_as_it_is.is_some();
-            if let Some(user) = restless.outdated {
+            candidate.is_kept |= workloads.left_as_it_is.is_some();
+            if let Some(user) = workloads.outdated {
                 candidate.wait_for(|| format!("{user} to be updated"));
             }
         }
@@ -153,14 +153,14 @@ impl<'a> Needs<'a> {
             && candidate.reason == RemoveReason::Moved
             && candidate.decided.variants().iter().all(|variant| variant.to.users.is_empty());
         if candidate.can_be_mounted() {
-            if let Some(user) = restless.with_old_pods {
+            if let Some(user) = workloads.with_old_pods {
                 candidate.wait_for(|| format!("{user} to replace its old pods"));
             }
-            if is_dropped && let Some(user) = restless.partly_ready {
+            if is_dropped && let Some(user) = workloads.partly_ready {
                 candidate.wait_for(|| format!("{user} to be healthy"));
             }
             // Waiting would not end, since the workload is paused or suspended.
-            if let Some(user) = restless.left_with_old_pods {
+            if let Some(user) = workloads.left_with_old_pods {
                 candidate.hold = Some(BrakeReason::MayBeInUse(user.to_string()));
             }
         }
@@ -171,20 +171,20 @@ impl<'a> Needs<'a> {
             // The workloads that take it along are known, and it follows those.
             RemoveReason::Evicted(_) | RemoveReason::Moved if is_dependency && !is_dropped => {}
             RemoveReason::Evicted(_) | RemoveReason::Moved => {
-                candidate.is_kept |= restless.evicted_for_good.is_some();
-                let leaving = if candidate.evicted_at().is_some() { restless.draining } else { restless.evicted };
+                candidate.is_kept |= workloads.evicted_for_good.is_some();
+                let leaving = if candidate.evicted_at().is_some() { workloads.draining } else { workloads.evicted };
                 if let Some(user) = leaving {
                     candidate.wait_for(|| format!("{user} to leave"));
                 }
-                if let Some(user) = restless.unplaced {
+                if let Some(user) = workloads.unplaced {
                     candidate.wait_for(|| format!("{user} to be placed"));
                 }
             }
             RemoveReason::LeftGit => {
                 // A rollout does not know a workload's Service, and could not bring it back.
-                candidate.is_kept |= restless.retired.is_some() && candidate.decided.rendered.is_none();
+                candidate.is_kept |= workloads.retired.is_some() && candidate.decided.rendered.is_none();
                 // An evicted workload is not updated, and may still use what has left Git since.
-                if is_dependency && let Some(user) = restless.evicted {
+                if is_dependency && let Some(user) = workloads.evicted {
                     candidate.wait_for(|| format!("{user} to leave"));
                 }
             }
@@ -196,11 +196,11 @@ impl<'a> Needs<'a> {
         if candidate.reason != RemoveReason::LeftGit {
             return;
         }
-        let Scene { cx, member, live, .. } = self.scene;
+        let ClusterView { cx, member, live, .. } = self.view;
         let identity = candidate.identity();
-        let successors = topic::generated_like(identity).into_iter().flat_map(|topic| self.scene.tagged(topic));
-        for user in successors.flat_map(|successor| users_of(self.scene, self.links, successor)) {
-            let is_rolled_out = self.scene.decided(user).is_some_and(|user| user.wanted_on(&member.id).is_healthy(cx));
+        let successors = topic::generated_like(identity).into_iter().flat_map(|topic| self.view.tagged(topic));
+        for user in successors.flat_map(|successor| users_of(self.view, self.links, successor)) {
+            let is_rolled_out = self.view.decided(user).is_some_and(|user| user.wanted_on(&member.id).is_healthy(cx));
             if live.copies.contains_key(user) && !is_rolled_out {
                 candidate.wait_for(|| format!("{user} to be healthy"));
             }
@@ -210,7 +210,7 @@ impl<'a> Needs<'a> {
         if identity.kind.pair() != ("", "Service") || !has_derived_name || !candidate.copy.stamp.dependency {
             return;
         }
-        for ingress in self.scene.tagged(topic::ingresses_in(&identity.namespace)) {
+        for ingress in self.view.tagged(topic::ingresses_in(&identity.namespace)) {
             let mut variants = ingress.variants().iter();
             let has_lost_backend =
                 variants.any(|variant| variant.claimed().template.derived_services().contains(identity));
@@ -223,12 +223,12 @@ impl<'a> Needs<'a> {
 
     /// What a template is known to refer to shares that template's fate on the cluster.
     fn follow_users(&self, candidates: &mut Candidates<'a>) {
-        let cluster = &self.scene.member.id;
+        let cluster = &self.view.member.id;
         let mut stays_with = Vec::new();
         let mut waits_for = Vec::new();
         for (identity, candidate) in candidates.iter() {
-            for user in users_of(self.scene, self.links, candidate.decided) {
-                let Some(decided) = self.scene.decided(user) else { continue };
+            for user in users_of(self.view, self.links, candidate.decided) {
+                let Some(decided) = self.view.decided(user) else { continue };
                 match candidates.get(user) {
                     Some(going) if going.awaited.is_some() && !going.is_kept => waits_for.push((*identity, user)),
                     Some(going) if !going.is_kept => {}
@@ -253,7 +253,7 @@ impl<'a> Needs<'a> {
     }
 
     fn keep_for(&self, candidate: &mut Candidate, user: &Decided) {
-        let cluster = &self.scene.member.id;
+        let cluster = &self.view.member.id;
         if candidate.reason == RemoveReason::LeftGit {
             candidate.hold.get_or_insert_with(|| BrakeReason::InUse(user.identity.to_string()));
             return;
@@ -263,7 +263,7 @@ impl<'a> Needs<'a> {
             let cause = format!("stays on {cluster} as it is, because {} uses it there", user.identity);
             let hint = "place it there too, or set propagateDeps in the policy of what uses it";
             for variant in candidate.decided.variants() {
-                variant.claimed().warn(self.scene.cx, Code::InUse, &cause, hint);
+                variant.claimed().warn(self.view.cx, Code::InUse, &cause, hint);
             }
         }
         candidate.is_kept = true;

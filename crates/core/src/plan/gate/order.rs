@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::candidate::{Candidate, Candidates, Scene};
+use super::candidate::{Candidate, Candidates, ClusterView};
 use super::gated::Gated;
 use super::needs::users_of;
 use crate::api::identity::{Identity, group_of};
@@ -13,18 +13,18 @@ use crate::plan::engine::Topic;
 use crate::plan::follow::links::LinkTable;
 use crate::plan::work::RemovalMode;
 
-pub fn arrange(scene: Scene, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
+pub fn arrange(view: ClusterView, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
     if gated.removals.is_empty() {
         return;
     }
-    await_held_users(scene, links, candidates, gated);
+    await_held_users(view, links, candidates, gated);
     remove_in_reverse(candidates, gated);
     remove_custom_resources_first(candidates, gated);
-    spare_contents(scene, candidates, gated);
+    spare_contents(view, candidates, gated);
 }
 
 /// A workload whose deletion is held still runs.
-fn await_held_users(scene: Scene, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
+fn await_held_users(view: ClusterView, links: &LinkTable, candidates: &Candidates, gated: &mut Gated) {
     let held: BTreeSet<_> = gated.held.iter().map(|(identity, _)| identity.clone()).collect();
     if held.is_empty() {
         return;
@@ -37,7 +37,7 @@ fn await_held_users(scene: Scene, links: &LinkTable, candidates: &Candidates, ga
         }
     }
     for (identity, candidate) in candidates {
-        let mut user = users_of(scene, links, candidate.decided).into_iter().find(|user| held.contains(*user));
+        let mut user = users_of(view, links, candidate.decided).into_iter().find(|user| held.contains(*user));
         if candidate.can_be_mounted() || identity.kind.pair() == ("", "Service") {
             user = user.or(unknown_users.get(&identity.namespace).copied());
         }
@@ -131,12 +131,12 @@ struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    fn new(scene: Scene<'a>, identity: &'a Identity) -> Self {
+    fn new(view: ClusterView<'a>, identity: &'a Identity) -> Self {
         if !identity.kind.is_crd() {
             return Self { identity, defines: None };
         }
         let (plural, group) = identity.name.split_once('.').unwrap_or_default();
-        let served = scene.cx.apis(&scene.member.id).into_iter().flat_map(|apis| &apis.api_enablements);
+        let served = view.cx.apis(&view.member.id).into_iter().flat_map(|apis| &apis.api_enablements);
         let mut resources = served.filter(|api| group_of(&api.group_version) == group).flat_map(|api| &api.resources);
         let kind = resources.find(|resource| resource.name == plural).map(|resource| resource.kind.as_str());
         Self { identity, defines: Some((group, kind)) }
@@ -156,12 +156,12 @@ impl<'a> Container<'a> {
 }
 
 /// Keeps the deletion of a Namespace or CRD from taking along anything that stays.
-fn spare_contents(scene: Scene, candidates: &Candidates, gated: &mut Gated) {
-    let Scene { member, live, .. } = scene;
+fn spare_contents(view: ClusterView, candidates: &Candidates, gated: &mut Gated) {
+    let ClusterView { member, live, .. } = view;
     let unwanted = candidates.values().filter(|candidate| !candidate.copy.terminating).map(Candidate::identity);
     let undecided: Vec<_> = unwanted.clone().filter(|identity| !gated.removals.contains_key(*identity)).collect();
     for identity in unwanted.filter(|identity| kinds::tier(&identity.kind) == Tier::Containers) {
-        let container = Container::new(scene, identity);
+        let container = Container::new(view, identity);
         // Orphan a `prune: disabled` object only after its Namespace or CRD is dealt with. Once orphaned it leaves
         // `live.copies`, so the next plan would think the Namespace empty and delete it.
         for (other, candidate) in candidates.iter().filter(|(other, _)| container.contains(other)) {
@@ -170,14 +170,14 @@ fn spare_contents(scene: Scene, candidates: &Candidates, gated: &mut Gated) {
             }
         }
         let Some(removal) = gated.removals.get_mut(identity) else { continue };
-        let mut wanted = scene.tagged(container.topic()).filter(|decided| decided.work(&member.id).is_some());
+        let mut wanted = view.tagged(container.topic()).filter(|decided| decided.work(&member.id).is_some());
         let is_wanted = wanted.any(|decided| container.contains(&decided.identity));
         let mut present = live
             .copies
             .iter()
             .filter(|(other, copy)| container.contains(other) && !copy.terminating && !copy.uid.is_empty());
         if is_wanted || present.any(|(other, copy)| copy.prune_disabled || !candidates.contains_key(other)) {
-            removal.manner = RemovalMode::Release;
+            removal.mode = RemovalMode::Orphan;
         } else if member.has_unknown_kinds() || undecided.iter().any(|other| container.contains(other)) {
             gated.postpone(identity, || "what is in it to go first".into());
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::approvals::Ledger;
-use super::candidate::{Candidates, Scene, candidates};
+use super::candidate::{Candidates, ClusterView, candidates};
 use super::gated::{Gated, Gates};
 use super::protection::suspension_key;
 use super::verdicts::Gate;
@@ -20,12 +20,12 @@ use crate::plan::work::{Removal, RemovalMode, WaitReason};
 pub fn run(round: &mut Round, gates: &mut Gates, decisions: &Decisions, links: &LinkTable, hooks: &HookTable) {
     gates.run(round, |cx, cluster| {
         let member = cx.member(cluster)?;
-        let scene = Scene { cx, member, live: cx.member_state(cluster)?, decisions };
-        let mut gated = if cx.fleet().may_prune(member) { pass(scene, links, hooks) } else { Gated::default() };
+        let view = ClusterView { cx, member, live: cx.member_state(cluster)?, decisions };
+        let mut gated = if cx.fleet().may_prune(member) { pass(view, links, hooks) } else { Gated::default() };
         // A hook is wanted all the while, so its last run neither counts toward the brake nor waits for anything.
-        for (decided, intent, copy) in scene.intents() {
+        for (decided, intent, copy) in view.intents() {
             if let Intent::Replace(_) = intent {
-                let removal = Removal { uid: copy.uid.clone(), manner: RemovalMode::Delete };
+                let removal = Removal { uid: copy.uid.clone(), mode: RemovalMode::Delete };
                 gated.removals.insert(Identity::clone(&decided.identity), removal);
             }
         }
@@ -33,31 +33,37 @@ pub fn run(round: &mut Round, gates: &mut Gates, decisions: &Decisions, links: &
     });
 }
 
-fn pass(scene: Scene, links: &LinkTable, hooks: &HookTable) -> Gated {
-    let mut candidates = candidates(scene);
-    needs::check(scene, links, hooks, &mut candidates);
+fn pass(view: ClusterView, links: &LinkTable, hooks: &HookTable) -> Gated {
+    let mut candidates = candidates(view);
+    needs::check(view, links, hooks, &mut candidates);
 
-    let mut gate = Gate { scene, ledger: Ledger::new(scene, &candidates), gated: Gated::default() };
+    let mut gate = Gate { view, ledger: Ledger::new(view, &candidates), gated: Gated::default() };
     gate.pass_removals(&candidates);
     gate.pass_updates();
     gate.pass_takeover();
 
     let Gate { ledger, mut gated, .. } = gate;
-    order::arrange(scene, links, &candidates, &mut gated);
-    if !scene.member.has_old_agent() {
+    order::arrange(view, links, &candidates, &mut gated);
+    if !view.member.has_old_agent() {
         let is_braking = gated.braked_total != Some(0);
-        let is_due = |action, identity: &Identity| is_still_due(scene, &candidates, &gated, action, identity);
+        let is_due = |action, identity: &Identity| is_still_due(view, &candidates, &gated, action, identity);
         gated.approvals = Some(ledger.next(is_braking, is_due));
-        gated.suspended = Some(suspended_copies(scene));
+        gated.suspended = Some(suspended_copies(view));
     }
     gated
 }
 
 /// Whether what an approval is for may still happen.
-fn is_still_due(scene: Scene, candidates: &Candidates, gated: &Gated, action: Action, identity: &Identity) -> bool {
-    let variants = scene.decided(identity).map_or(&[][..], |decided| decided.variants());
+fn is_still_due(
+    view: ClusterView,
+    candidates: &Candidates,
+    gated: &Gated,
+    action: Action,
+    identity: &Identity,
+) -> bool {
+    let variants = view.decided(identity).map_or(&[][..], |decided| decided.variants());
     let mut placed = variants.iter().map(|variant| &variant.to.placed);
-    let cluster = &scene.member.id;
+    let cluster = &view.member.id;
     match action {
         // A rollout keeps a template that has left Git on the clusters whose turn has not come.
         Action::Delete => candidates.contains_key(identity) || placed.all(|placed| placed.staged().is_retired()),
@@ -66,20 +72,20 @@ fn is_still_due(scene: Scene, candidates: &Candidates, gated: &Gated, action: Ac
             planned.any(|deletion| deletion.action == action && deletion.identity() == *identity)
         }
         Action::Recreate | Action::TakeOver => {
-            let running = scene.live.copies.get(identity).and_then(|copy| copy.digest);
-            scene.work(identity).is_some_and(|work| running != Some(work.manifest.digest))
+            let running = view.live.copies.get(identity).and_then(|copy| copy.digest);
+            view.work(identity).is_some_and(|work| running != Some(work.manifest.digest))
                 || placed.any(|placed| placed.staged().pin(cluster).is_some())
         }
     }
 }
 
 /// The copies whose last work was suspended.
-fn suspended_copies(scene: Scene) -> BTreeSet<String> {
-    let stored = &scene.live.notes.suspended;
+fn suspended_copies(view: ClusterView) -> BTreeSet<String> {
+    let stored = &view.live.notes.suspended;
     // An object of a kind that cannot be listed may be one of them.
-    let mut suspended = if scene.member.has_unknown_kinds() { stored.clone() } else { BTreeSet::new() };
+    let mut suspended = if view.member.has_unknown_kinds() { stored.clone() } else { BTreeSet::new() };
     let mut without_work = Vec::new();
-    for (decided, intent, _) in scene.intents() {
+    for (decided, intent, _) in view.intents() {
         match intent.work() {
             Some(work) if work.hold == Some(WaitReason::Suspended) => {
                 suspended.insert(suspension_key(&decided.identity));
@@ -89,7 +95,7 @@ fn suspended_copies(scene: Scene) -> BTreeSet<String> {
         }
     }
     if !stored.is_empty() {
-        without_work.extend(scene.tagged(topic::kept_on(&scene.member.id)));
+        without_work.extend(view.tagged(topic::kept_on(&view.member.id)));
         let keys = without_work.into_iter().map(|decided| suspension_key(&decided.identity));
         suspended.extend(keys.filter(|key| stored.contains(key)));
     }

@@ -13,7 +13,7 @@ use crate::plan::work::{Recreate, WaitReason, Work};
 
 impl Gate<'_> {
     pub fn pass_updates(&mut self) {
-        let intents = self.scene.intents();
+        let intents = self.view.intents();
         let updates: Vec<_> =
             intents.filter_map(|(decided, intent, copy)| Some((decided, intent.work()?, copy))).collect();
         for (decided, work, copy) in &updates {
@@ -28,17 +28,17 @@ impl Gate<'_> {
         if work.recreate == Recreate::Never || copy.digest == Some(work.manifest.digest) {
             return;
         }
-        let scene = self.scene;
+        let view = self.view;
         // Until it is back, a StatefulSet's pods are gone too.
         let is_stateful = identity.kind.pair() == ("apps", "StatefulSet");
         let reason =
-            protection(scene.cx, &scene.member.id, identity, copy).or(is_stateful.then_some(BrakeReason::Protected));
+            protection(view.cx, &view.member.id, identity, copy).or(is_stateful.then_some(BrakeReason::Protected));
         let approved = self.ledger.approval(Action::Recreate, identity, copy);
-        if (reason.is_none() || approved == Approved::Yes) && !scene.member.has_old_agent() {
+        if (reason.is_none() || approved == Approved::Yes) && !view.member.has_old_agent() {
             self.gated.recreations.insert(identity.clone());
         }
         // Most changes need no recreation, and only the member's refusal tells.
-        let is_refused = scene.live.surveys.get(&copy.uid).is_some_and(|survey| survey.refused_update.is_some());
+        let is_refused = view.live.surveys.get(&copy.uid).is_some_and(|survey| survey.refused_update.is_some());
         let held = if approved == Approved::No && is_refused { reason } else { None };
         let planned = self.planned_deletion(Action::Recreate, identity, copy, held.as_ref());
         self.gated.deletions.push(PlannedDeletion { replacement: Some(work.manifest.digest), ..planned });
@@ -54,7 +54,7 @@ impl Gate<'_> {
             return;
         }
         let instance = copy.instance_for(Action::ScaleDown);
-        let mut deletion = Deletion::new(&self.scene.member.id, Action::ScaleDown, identity, instance);
+        let mut deletion = Deletion::new(&self.view.member.id, Action::ScaleDown, identity, instance);
         let approved = self.ledger.approval_of(&deletion.key(), Some(&collateral));
         deletion.collateral = collateral;
         let is_approvable = approved == Approved::No;

@@ -2,7 +2,7 @@
 
 use super::approvals::{Approved, Ledger};
 use super::brake::BrakeReason;
-use super::candidate::{Candidate, Candidates, Scene};
+use super::candidate::{Candidate, Candidates, ClusterView};
 use super::gated::Gated;
 use super::protection::{is_suspended, protection};
 use crate::api::approval::{Action, Deletion};
@@ -13,7 +13,7 @@ use crate::plan::output::PlannedDeletion;
 use crate::plan::work::{Removal, RemovalMode};
 
 pub struct Gate<'a> {
-    pub scene: Scene<'a>,
+    pub view: ClusterView<'a>,
     pub ledger: Ledger<'a>,
     pub gated: Gated,
 }
@@ -31,10 +31,10 @@ impl Gate<'_> {
             if approved == Approved::No {
                 held = self.reason_to_hold(candidate, too_many.as_ref());
             }
-            if self.scene.cx.fleet().is_unconfirmed {
+            if self.view.cx.fleet().is_unconfirmed {
                 self.gated.would_delete |= held.is_none() && candidate.awaited.is_none() && evicted_at.is_none();
                 held = Some(BrakeReason::Unconfirmed);
-            } else if self.scene.member.has_old_agent() {
+            } else if self.view.member.has_old_agent() {
                 held = Some(BrakeReason::OldAgent);
             }
             let deletion = self.planned_deletion(Action::Delete, identity, copy, held.as_ref());
@@ -49,19 +49,19 @@ impl Gate<'_> {
             } else if let (Some(awaited), false) = (&candidate.awaited, is_given_up) {
                 self.gated.leaving.insert(identity.clone(), awaited.clone());
             } else {
-                let manner = match evicted_at {
-                    _ if copy.prune_disabled => RemovalMode::Release,
+                let mode = match evicted_at {
+                    _ if copy.prune_disabled => RemovalMode::Orphan,
                     Some(_) => RemovalMode::DeletePaced,
                     None => RemovalMode::Delete,
                 };
-                self.gated.removals.insert(identity.clone(), Removal { uid: copy.uid.clone(), manner });
+                self.gated.removals.insert(identity.clone(), Removal { uid: copy.uid.clone(), mode });
             }
         }
     }
 
     /// Also has the member remember its size while the brake holds.
     fn judge_count(&mut self, unwanted: &[&Candidate]) -> Option<BrakeReason> {
-        let live = self.scene.live;
+        let live = self.view.live;
         // Those that wait are counted too, or a large change would slip through a few at a time.
         let counted = unwanted.iter().filter(|one| one.copy.is_destroyed_by_removal() && one.evicted_at().is_none());
         let mut count = counted.count();
@@ -73,7 +73,7 @@ impl Gate<'_> {
                 count += self.ledger.deleted();
                 total = (total + self.ledger.deleted()).min(live.braked_total);
             }
-            too_many = self.scene.cx.brake().judge(count, total);
+            too_many = self.view.cx.brake().judge(count, total);
         }
         self.gated.braked_total = match too_many {
             Some(BrakeReason::TooMany { total, .. }) => Some(total),
@@ -83,7 +83,7 @@ impl Gate<'_> {
     }
 
     fn reason_to_hold(&self, candidate: &Candidate, too_many: Option<&BrakeReason>) -> Option<BrakeReason> {
-        let Scene { cx, member, live, .. } = self.scene;
+        let ClusterView { cx, member, live, .. } = self.view;
         let identity = candidate.identity();
         if let Some(source) = member.other_source() {
             return Some(BrakeReason::OtherSource(source.to_string()));
@@ -113,7 +113,7 @@ impl Gate<'_> {
         copy: &ObservedObject,
         held: Option<&BrakeReason>,
     ) -> PlannedDeletion {
-        let Scene { cx, member, live, .. } = self.scene;
+        let ClusterView { cx, member, live, .. } = self.view;
         let mut deletion = Deletion::new(&member.id, action, identity, copy.instance_for(action));
         let survey = live.surveys.get(&copy.uid);
         deletion.collateral = survey.map(|survey| survey.collateral.clone()).unwrap_or_default();
@@ -129,7 +129,7 @@ impl Gate<'_> {
 
     /// The takeover goes with all the deletions that it brings, since afterwards they would look like any others.
     pub fn pass_takeover(&mut self) {
-        let Scene { cx, member, .. } = self.scene;
+        let ClusterView { cx, member, .. } = self.view;
         let Some(source) = member.other_source() else { return };
         let identity = Identity::new(crate::api::cluster::API_VERSION, "Cluster", "", &member.id);
         let mut deletion = Deletion::new(&member.id, Action::TakeOver, &identity, source.to_string());

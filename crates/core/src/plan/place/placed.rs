@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::recall::{EVICTS, RESERVES, State, Turn, shared_topics};
+use super::recall::{EVICTS, QueuePosition, RESERVES, State, shared_topics};
 use crate::api::binding::Binding;
 use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
@@ -13,7 +13,7 @@ use crate::plan::engine::{Changes, Reads, Ref, Row, Subject, Table, Topic, Unit,
 use crate::plan::interpret::{Interpreted, leaders_of};
 use crate::plan::stage::Staged;
 
-pub type Placements = Table<Turn, Variants<Placed>>;
+pub type Placements = Table<QueuePosition, Variants<Placed>>;
 
 /// Topics: its own object, the release that it leads, and what it shares with other templates.
 #[derive(PartialEq)]
@@ -74,7 +74,7 @@ pub fn placed<'p>(cx: &Reads, placements: &'p Placements, identity: &Identity) -
     placements.tagged(cx, Topic::Object(identity)).next().map(|(_, variants)| variants)
 }
 
-impl Unit for Turn {
+impl Unit for QueuePosition {
     type Name = Self;
 
     fn subject(_: &Self) -> Option<Subject<'_>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::placed::{Placed, Placements};
-use super::recall::{Recalled, Recollections, State, Turn, shared_with};
+use super::recall::{QueuePosition, Recalled, Recollections, State, shared_with};
 use super::scheduler::Scheduler;
 use super::shared::{Shared, Totals};
 use super::{failover, moves};
@@ -16,12 +16,13 @@ use crate::problem::Code;
 
 pub fn run(round: &mut Round, placements: &mut Placements, recollections: &Recollections) {
     let touched = round.changes.objects.iter();
-    let turns = touched.filter_map(|identity| Some(Turn::of(identity, recollections.peek(identity)?))).collect();
+    let turns =
+        touched.filter_map(|identity| Some(QueuePosition::of(identity, recollections.peek(identity)?))).collect();
     let mut totals = Totals::default();
     placements.run_in_order(round, turns, |cx, turn, placements| {
         let variants = recollections.peek(&turn.identity)?;
         // The object has another priority now, and so another row.
-        if Turn::of(&turn.identity, variants) != *turn {
+        if QueuePosition::of(&turn.identity, variants) != *turn {
             return None;
         }
         let variants = recollections.get(cx, &turn.identity)?;

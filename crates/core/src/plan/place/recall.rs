@@ -69,13 +69,13 @@ impl Row for Recalled {
 
 /// The place of an object in the queue. CRDs go first, since they decide where their resources can.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Turn {
+pub struct QueuePosition {
     is_after_crds: bool,
     priority: Reverse<i64>,
     pub identity: ObjectId,
 }
 
-impl Turn {
+impl QueuePosition {
     pub fn of(identity: &ObjectId, variants: &[Arc<Recalled>]) -> Self {
         let priority = variants.iter().map(|variant| variant.interpreted.priority).max().unwrap_or(0);
         Self {

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::placed::Placed;
-use super::recall::{CapacityDigests, EVICTS, PACE_WINDOW, RESERVES, Recollections, Turn, affinity_groups, defines};
+use super::recall::{
+    CapacityDigests, EVICTS, PACE_WINDOW, QueuePosition, RESERVES, Recollections, affinity_groups, defines,
+};
 use crate::api::binding::Binding;
 use crate::api::ids::ClusterId;
 use crate::api::kinds;
@@ -32,14 +34,14 @@ pub struct Totals {
 struct Account {
     room: Room,
     /// The last turn whose added replicas have been taken from `room`.
-    counted: Option<Turn>,
+    counted: Option<QueuePosition>,
 }
 
 pub struct Shared<'a> {
     pub cx: &'a Reads<'a>,
-    pub turn: &'a Turn,
+    pub turn: &'a QueuePosition,
     pub recollections: &'a Recollections,
-    pub placements: &'a Rows<Turn, Variants<Placed>>,
+    pub placements: &'a Rows<QueuePosition, Variants<Placed>>,
     pub totals: &'a mut Totals,
     /// The variants of this same object that have been placed.
     pub siblings: &'a [Arc<Placed>],

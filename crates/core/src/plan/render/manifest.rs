@@ -1,11 +1,11 @@
-//! Making one manifest from its recipe: the count, variables, overrides, and Flotilla's own marks, in that order.
+//! Making one manifest from its key: the count, variables, overrides, and Flotilla's own marks, in that order.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::key::{RenderInput, RenderKey};
 use super::overrides::{self, Log};
-use super::recipe::{Recipe, RenderInput};
 use crate::api::identity::GroupKind;
 use crate::api::marks::{self, Stamp};
 use crate::api::prerequisite::Prerequisite;
@@ -27,15 +27,15 @@ pub struct Made {
     pub manifest: Arc<Manifest>,
     /// What `/spec/replicas` is in the end.
     pub replicas: Option<u32>,
-    /// Warnings carry line numbers, which no recipe covers, so such a manifest is made again each time.
+    /// Warnings carry line numbers, which no key covers, so such a manifest is made again each time.
     pub has_warnings: bool,
 }
 
 /// `None` if it cannot be made just now. The cause is then reported for `subject`.
-pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, recipe: &Recipe) -> Option<Made> {
+pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, key: &RenderKey) -> Option<Made> {
     let RenderInput { claimed, template, cluster } = input;
     let mut object = template.object.parse();
-    if let Some(replicas) = recipe.replicas {
+    if let Some(replicas) = key.replicas {
         match cx.interpreter().revise(&object, replicas.count, replicas.is_share) {
             Ok(revised) => object = revised,
             Err(unanswered) => {
@@ -50,11 +50,11 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, recipe: &Recipe) 
         subject.fail(cx, Code::MissingVariable, cause, "give the Cluster that field, label or annotation");
         return None;
     }
-    if let Some(completions) = recipe.completions {
+    if let Some(completions) = key.completions {
         map_at(&mut object, &["spec"]).insert("completions".into(), completions.into());
     }
     map_at(&mut object, &["metadata", "annotations"]);
-    let labels = recipe.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+    let labels = key.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
     map_at(&mut object, &["metadata", "labels"]).extend(labels);
 
     let mut log = Log { changes: cx.is_explained(&subject.key.identity).then(Vec::new), ..Log::default() };
@@ -64,7 +64,7 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, recipe: &Recipe) 
         return None;
     }
     // The scheduler refuses a template that is written as an Indexed Job, but does not see overrides.
-    let is_part = recipe.completions.is_some_and(|share| template.object["spec"]["completions"] != share);
+    let is_part = key.completions.is_some_and(|share| template.object["spec"]["completions"] != share);
     if is_part
         && object["spec"]["completionMode"] == "Indexed"
         && template.object["spec"]["completionMode"] != "Indexed"
@@ -91,7 +91,7 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, recipe: &Recipe) 
         subject.report(cx, warning);
     }
     let replicas = object["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok());
-    Some(Made { manifest: Arc::new(finish(cx, template, object, recipe)), replicas, has_warnings })
+    Some(Made { manifest: Arc::new(finish(cx, template, object, key)), replicas, has_warnings })
 }
 
 /// Removes what belongs to the cluster that a manifest was exported from. Returns the fields that may have been meant.
@@ -147,7 +147,7 @@ fn strip(object: &mut Value) -> Vec<&'static str> {
 }
 
 /// Adds our marks, and reads what the member needs to know without parsing the manifest.
-fn finish(cx: &Reads, template: &Template, mut object: Value, recipe: &Recipe) -> Manifest {
+fn finish(cx: &Reads, template: &Template, mut object: Value, key: &RenderKey) -> Manifest {
     let ignoring = cx.settings().ignored_fields.iter().filter(|i| best_match(&i.resource_selectors, &object).is_some());
     let mut ignored: Vec<String> = ignoring.flat_map(|ignored| ignored.paths.clone()).collect();
     if label(&object, marks::KARMADA_RETAIN_REPLICAS) == Some("true") {
@@ -156,10 +156,10 @@ fn finish(cx: &Reads, template: &Template, mut object: Value, recipe: &Recipe) -
     let overwrite = match annotation(&object, marks::KARMADA_CONFLICT_RESOLUTION) {
         Some("overwrite") => true,
         Some("abort") => false,
-        _ => recipe.overwrite,
+        _ => key.overwrite,
     };
     let has_ttl = template.identity.kind.is_job() && !object["spec"]["ttlSecondsAfterFinished"].is_null();
-    let run_digest = has_ttl.then(|| match recipe.stamp.change.as_str() {
+    let run_digest = has_ttl.then(|| match key.stamp.change.as_str() {
         "" => Digest::of(&object["spec"]),
         change => Digest::of(&(&object["spec"], change)),
     });
@@ -167,9 +167,9 @@ fn finish(cx: &Reads, template: &Template, mut object: Value, recipe: &Recipe) -
     let may_have_masks = !template.vault.is_empty();
     let [is_sealed, is_generated] =
         [Cause::Sealed, Cause::Random].map(|cause| may_have_masks && !vault::pointers(&object, cause).is_empty());
-    let stamp = Stamp { hidden: is_sealed || is_generated, ..recipe.stamp.clone() };
+    let stamp = Stamp { hidden: is_sealed || is_generated, ..key.stamp.clone() };
     let annotations = map_at(&mut object, &["metadata", "annotations"]);
-    if recipe.preserve {
+    if key.preserve {
         annotations.insert(marks::PRUNE.into(), "disabled".into());
     }
     if stamp != Stamp::default() {
@@ -181,7 +181,7 @@ fn finish(cx: &Reads, template: &Template, mut object: Value, recipe: &Recipe) -
         is_sealed,
         is_generated,
         json: object.to_string().as_str().into(),
-        after: recipe.stamp.after.iter().filter_map(|text| Prerequisite::parse(text, "")).collect(),
+        after: key.stamp.after.iter().filter_map(|text| Prerequisite::parse(text, "")).collect(),
         digest,
         api_version: text(&object["apiVersion"]).into(),
         wants_recreate: annotation(&object, marks::RECREATE) == Some("true"),

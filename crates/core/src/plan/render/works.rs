@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::key::{RenderInput, RenderKey};
 use super::manifest::{self, Made};
 use super::overrides::{FieldChange, Log};
-use super::recipe::{Recipe, RenderInput};
 use crate::api::cluster::Cluster;
 use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
@@ -38,7 +38,7 @@ pub type Renders = Table<ObjectId, Arc<Rendered>>;
 pub struct Rendered {
     pub variants: Box<[RenderedVariant]>,
     pub works: ByCluster<Arc<Work>>,
-    /// For the next plan to reuse, sorted by the digest of each one's recipe.
+    /// For the next plan to reuse, sorted by the digest of each one's key.
     made: Box<[(Digest, Made)]>,
 }
 
@@ -115,7 +115,7 @@ fn clashing_clusters(cx: &Reads, variants: &[Destinations]) -> BTreeSet<ClusterI
             if are_alike && !earlier.placed.is_divided && !later.placed.is_divided {
                 continue;
             }
-            let shared = later.homes().filter(|name| earlier.homes().any(|home| home == *name));
+            let shared = later.clusters().filter(|name| earlier.clusters().any(|destination| destination == *name));
             let shared: Vec<_> = shared.map(String::as_str).collect();
             if !shared.is_empty() {
                 let cause = format!("{} would also get the variant at {}", shared.join(", "), other.origin.at);
@@ -145,7 +145,7 @@ impl Renderer<'_> {
         }
         untouched.extend(clashes.iter().cloned());
         let completions = divide_completions(&to);
-        for member in to.homes().filter_map(|name| self.cx.fleet().get(name)) {
+        for member in to.clusters().filter_map(|name| self.cx.fleet().get(name)) {
             if member.is_duplicate || untouched.contains(&member.id) {
                 continue;
             }
@@ -172,15 +172,15 @@ impl Renderer<'_> {
             return None;
         };
         let input = RenderInput { claimed, template, cluster };
-        let recipe = Recipe::new(to, input, completions);
-        let key = Digest::of_hashed((cx.fleet().settings_digest, &recipe));
+        let key = RenderKey::new(to, input, completions);
+        let digest = Digest::of_hashed((cx.fleet().settings_digest, &key));
         let made = if cx.is_explained(&subject.key.identity) {
             explain_values(cx, self.contents, subject, &member.cluster);
-            manifest::make(cx, subject, input, &recipe)?
+            manifest::make(cx, subject, input, &key)?
         } else {
-            self.known(key).or_else(|| manifest::make(cx, subject, input, &recipe))?
+            self.known(digest).or_else(|| manifest::make(cx, subject, input, &key))?
         };
-        self.made.insert(key, made.clone());
+        self.made.insert(digest, made.clone());
 
         let work = work(cx, to, template, member, made.manifest.clone());
         let shared =

@@ -7,8 +7,8 @@ use super::decisions;
 use super::halt::Attempts;
 use super::health::Templates;
 use super::pin::{Pinned, Pins};
-use super::place::Basis;
 use super::step::Step;
+use super::target::Basis;
 use crate::api::checkpoint::{Halt, RolloutRecord};
 use crate::api::ids::RolloutId;
 use crate::api::progress::{RolloutState, RolloutStatus};
@@ -39,8 +39,8 @@ impl Row for Advanced {
 
 /// The digest of what each cluster runs in the end.
 pub fn versions(pinned: &Pinned) -> BTreeMap<String, String> {
-    let each = pinned.places.iter();
-    each.filter_map(|place| Some((place.member.id.to_string(), place.target.as_ref()?.digest.clone()))).collect()
+    let each = pinned.targets.iter();
+    each.filter_map(|target| Some((target.member.id.to_string(), target.wanted.as_ref()?.digest.clone()))).collect()
 }
 
 pub fn run(round: &mut Round, advances: &mut Advances, pins: &Pins, decisions: &Decisions) {
@@ -54,7 +54,7 @@ fn advance(cx: &Reads, name: &str, pinned: &Pinned, templates: &Templates) -> Ad
     // Decisions store this digest, so its input is format.
     let change = Digest::of(&versions(pinned)).short();
     let decided = cx.decisions(name);
-    let active = decisions::active(decided, &change, &pinned.places);
+    let active = decisions::active(decided, &change, &pinned.targets);
     let stages = pinned.policy.spec.all_stages();
     let mut step = Step {
         cx,
@@ -62,9 +62,9 @@ fn advance(cx: &Reads, name: &str, pinned: &Pinned, templates: &Templates) -> Ad
         templates,
         stages: &stages,
         decisions: &active,
-        places: pinned.places.clone(),
-        health: pinned.places.iter().map(|place| templates.health(place)).collect(),
-        is_ready: pinned.is_resolved && pinned.places.iter().all(|place| place.is_stored || place.is_away()),
+        targets: pinned.targets.clone(),
+        health: pinned.targets.iter().map(|target| templates.health(target)).collect(),
+        is_ready: pinned.is_resolved && pinned.targets.iter().all(|target| target.is_stored || target.is_away()),
     };
     let stranded_stages = report_stranded(&step, name);
 
@@ -79,17 +79,17 @@ fn advance(cx: &Reads, name: &str, pinned: &Pinned, templates: &Templates) -> Ad
     }
     let (stages, state) = step.open_stages(stopped.is_some());
     let (state, reason) = stopped.unwrap_or((if is_complete { RolloutState::Complete } else { state }, String::new()));
-    let mut places = step.places;
+    let mut targets = step.targets;
     let status = RolloutStatus { change, state, reason, stages, decisions: active };
     if pinned.is_resolved {
-        decisions::spend(decided, &status, &mut places);
+        decisions::spend(decided, &status, &mut targets);
     }
 
-    let records = places.iter().filter_map(|place| place.record.as_ref());
+    let records = targets.iter().filter_map(|target| target.record.as_ref());
     let versions = records.flat_map(|record| record.good.iter().chain([&record.version]));
     let commits = versions.map(|version| version.revision.commit.clone()).filter(|commit| !commit.is_empty()).collect();
     let changed =
-        places.into_iter().zip(&pinned.places).filter(|(next, last)| !last.is_stored || next.record != last.record);
+        targets.into_iter().zip(&pinned.targets).filter(|(next, last)| !last.is_stored || next.record != last.record);
     let to_store = changed.map(|(next, _)| (next.member.id.clone(), next.record)).collect();
     Advanced { status, to_store, commits }
 }
@@ -100,11 +100,11 @@ fn report_stranded<'a>(step: &Step<'a>, name: &str) -> BTreeSet<&'a str> {
     if !step.pinned.is_resolved {
         return stages;
     }
-    for place in &step.pinned.places {
-        let Some(identity) = step.templates.stranded(place) else { continue };
-        stages.insert(step.stages[place.stage].name.as_str());
-        if place.basis == Basis::Earlier {
-            let cluster = &place.member.id;
+    for target in &step.pinned.targets {
+        let Some(identity) = step.templates.stranded(target) else { continue };
+        stages.insert(step.stages[target.stage].name.as_str());
+        if target.basis == Basis::Earlier {
+            let cluster = &target.member.id;
             let cause = format!("rollout {name}: {identity} joined it after the version that {cluster} runs");
             let hint = "until the cluster's turn comes, it is neither changed nor rolled back, and nothing is pruned in its namespace there";
             let problem = Problem::warning(Code::RolloutCannotRollBack, &step.pinned.policy.origin.at, cause, hint);
@@ -125,9 +125,9 @@ fn finish(step: &mut Step, name: &str, abort: Option<String>) {
     if !step.is_ready {
         return;
     }
-    for place in step.places.iter_mut().filter(|place| place.is_reachable()) {
-        if let Some(RolloutRecord { version, spent, .. }) = place.record.take() {
-            place.record = Some(RolloutRecord { version, spent, ..RolloutRecord::default() });
+    for target in step.targets.iter_mut().filter(|target| target.is_reachable()) {
+        if let Some(RolloutRecord { version, spent, .. }) = target.record.take() {
+            target.record = Some(RolloutRecord { version, spent, ..RolloutRecord::default() });
         }
     }
 }

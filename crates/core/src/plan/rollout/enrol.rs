@@ -2,7 +2,7 @@
 //! and a template that has joined.
 
 use super::earlier::{History, Lookup};
-use super::place::{Basis, Place};
+use super::target::{Basis, RolloutTarget};
 use crate::api::checkpoint::{PinnedRevision, RolloutRecord, Version};
 use crate::desired::lists::Differences;
 use crate::plan::engine::Reads;
@@ -11,9 +11,9 @@ use crate::plan::engine::Reads;
 pub struct Loading;
 
 /// Gives a first record to each cluster that has none.
-pub fn enrol(history: &mut History, places: &mut [Place]) -> Result<(), Loading> {
-    let needs_record = |place: &Place| !place.is_stored && place.is_reachable();
-    if !places.iter().any(needs_record) {
+pub fn enrol(history: &mut History, targets: &mut [RolloutTarget]) -> Result<(), Loading> {
+    let needs_record = |target: &RolloutTarget| !target.is_stored && target.is_reachable();
+    if !targets.iter().any(needs_record) {
         return Ok(());
     }
     let cx = history.cx;
@@ -22,41 +22,41 @@ pub fn enrol(history: &mut History, places: &mut [Place]) -> Result<(), Loading>
     if members.is_empty() && history.may_lack_templates(cx.charts()) {
         return Err(Loading);
     }
-    let stored: Vec<_> = places.iter().filter_map(|place| Some(&place.record.as_ref()?.version.revision)).collect();
+    let stored: Vec<_> = targets.iter().filter_map(|target| Some(&target.record.as_ref()?.version.revision)).collect();
     let previous =
         cx.previous_commit().map(|commit| PinnedRevision { commit: commit.to_string(), ..Default::default() });
     let previous = previous.filter(|previous| stored.iter().all(|revision| *revision == previous));
-    let proven = places.iter().rev().find_map(proven_revision).cloned();
+    let proven = targets.iter().rev().find_map(proven_revision).cloned();
     // With no record in sight, a cluster that is out of reach may be holding a rollout that has gone wrong.
     let may_be_first = !stored.is_empty() || !has_unread_copies(history);
 
-    for place in places.iter_mut().filter(|place| needs_record(place)) {
-        if let Some(record) = predecessors_record(history, place)? {
-            place.record = Some(record);
+    for target in targets.iter_mut().filter(|target| needs_record(target)) {
+        if let Some(record) = predecessors_record(history, target)? {
+            target.record = Some(record);
             continue;
         }
-        let is_bare = members.iter().all(|claimed| cx.lacks(&place.member, &claimed.key.identity));
+        let is_bare = members.iter().all(|claimed| cx.lacks(&target.member, &claimed.key.identity));
         let at = |revision| Version { revision, ..Version::default() };
         let version = if !is_bare {
             Some(at(previous.clone().unwrap_or_default()))
         } else if let Some(revision) = proven.clone().or(previous.clone()) {
             Some(at(revision))
         } else if may_be_first {
-            place.target_to_store(cx)
+            target.wanted_to_store(cx)
         } else {
             None
         };
-        place.record = version.map(|version| RolloutRecord { version, ..RolloutRecord::default() });
+        target.record = version.map(|version| RolloutRecord { version, ..RolloutRecord::default() });
     }
     Ok(())
 }
 
 /// While the rollout is not complete on a cluster, the last version that is known to be good.
-fn proven_revision(place: &Place) -> Option<&PinnedRevision> {
-    let record = place.record.as_ref()?;
+fn proven_revision(target: &RolloutTarget) -> Option<&PinnedRevision> {
+    let record = target.record.as_ref()?;
     match &record.good {
         Some(good) => Some(&good.revision),
-        None if place.basis != Basis::Head => Some(&record.version.revision),
+        None if target.basis != Basis::Head => Some(&record.version.revision),
         None => None,
     }
 }
@@ -74,9 +74,9 @@ fn has_unread_copies(history: &History) -> bool {
 
 /// The cluster's record of the one policy that has left Git and had this rollout's templates. Taking it over keeps a
 /// renamed policy's halt and last good version.
-fn predecessors_record(history: &mut History, place: &Place) -> Result<Option<RolloutRecord>, Loading> {
+fn predecessors_record(history: &mut History, target: &RolloutTarget) -> Result<Option<RolloutRecord>, Loading> {
     let cx = history.cx;
-    let Some(live) = cx.member_state(&place.member.id) else { return Ok(None) };
+    let Some(live) = cx.member_state(&target.member.id) else { return Ok(None) };
     let policies = cx.rollout_policies();
     let mut found = Vec::new();
     for (name, record) in live.notes.rollouts.iter().filter(|(name, _)| !policies.contains_key(name.as_str())) {
@@ -92,17 +92,17 @@ fn predecessors_record(history: &mut History, place: &Place) -> Result<Option<Ro
 
 /// For a template that has joined the rollout with the last commit. The cluster ran it as the commit before has it, so
 /// a record of that commit gives a rollback something to return to.
-pub fn cover_newcomers(history: &mut History, place: &mut Place) -> Result<(), Loading> {
+pub fn cover_newcomers(history: &mut History, target: &mut RolloutTarget) -> Result<(), Loading> {
     let cx = history.cx;
-    let (Some(record), Some(held)) = (&place.record, &place.earlier) else { return Ok(()) };
-    if place.is_on_trial() || !place.is_reachable() {
+    let (Some(record), Some(held)) = (&target.record, &target.earlier) else { return Ok(()) };
+    if target.is_on_trial() || !target.is_reachable() {
         return Ok(());
     }
     let changed = Differences::between(&held.templates, &history.group.members).came;
     let has_newcomer = changed.iter().any(|claimed| {
         let old = held.revision.catalog.counterpart(cx, claimed, history.head);
         let is_covered = old.is_some_and(|old| held.has(&old.key));
-        !is_covered && cx.copy(&place.member.id, &claimed.key.identity).is_some()
+        !is_covered && cx.copy(&target.member.id, &claimed.key.identity).is_some()
     });
     if !has_newcomer {
         return Ok(());
@@ -115,7 +115,7 @@ pub fn cover_newcomers(history: &mut History, place: &mut Place) -> Result<(), L
         Lookup::Found(previous) => previous,
         Lookup::Unavailable => return Ok(()),
     };
-    let cluster = previous.revision.cluster(&place.member.cluster);
+    let cluster = previous.revision.cluster(&target.member.cluster);
     // That commit must have no staged change which the cluster has yet to take.
     if previous.staged.group.version(cluster).digest != record.version.digest {
         return Ok(());
@@ -125,9 +125,9 @@ pub fn cover_newcomers(history: &mut History, place: &mut Place) -> Result<(), L
         return Ok(());
     }
     version.revision.commit = revision.commit;
-    place.record = Some(RolloutRecord { version, ..record.clone() });
-    place.is_stored = false;
-    place.basis = Basis::Unknown;
-    place.earlier = None;
+    target.record = Some(RolloutRecord { version, ..record.clone() });
+    target.is_stored = false;
+    target.basis = Basis::Unknown;
+    target.earlier = None;
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! How long a halt lasts: until the manifests that failed change, or a person has the rollout try again.
 
-use super::place::Place;
+use super::target::RolloutTarget;
 use crate::api::checkpoint::Halt;
 use crate::api::progress::{Action, Decision};
 use crate::digest::Digest;
@@ -43,31 +43,31 @@ impl<'a> Attempts<'a> {
         commits.any(|commit| Digest::of(&(&**commit, self.change, self.retries.len())).short() == attempt)
     }
 
-    /// Whether the halt that `place` stores still holds.
-    pub fn is_active(&self, halt: &Halt, place: &Place, places: &[Place]) -> bool {
+    /// Whether the halt that `target` stores still holds.
+    pub fn is_active(&self, halt: &Halt, target: &RolloutTarget, targets: &[RolloutTarget]) -> bool {
         let Some(attempt) = Attempt::parse(&halt.attempt) else { return self.is_named_in_format_1(&halt.attempt) };
         let is_retried = self.retries.iter().any(|id| !attempt.retries.contains(id));
-        let (wanted, halted) = match find(places, &halt.cluster) {
-            Some(failed) => (target_of(failed), attempt.failed),
-            None => (target_of(place), attempt.own),
+        let (wanted, halted) = match find(targets, &halt.cluster) {
+            Some(failed) => (wanted_digest(failed), attempt.failed),
+            None => (wanted_digest(target), attempt.own),
         };
         // A chart that does not render is no fix.
         !is_retried && wanted.is_none_or(|wanted| wanted == halted)
     }
 
-    /// The halt as `place` is to store it.
-    pub fn stored_on(&self, halt: &Halt, place: &Place, places: &[Place]) -> Halt {
+    /// The halt as `target` is to store it.
+    pub fn stored_on(&self, halt: &Halt, target: &RolloutTarget, targets: &[RolloutTarget]) -> Halt {
         let earlier = Attempt::parse(&halt.attempt).map(|attempt| attempt.failed);
-        let failed = earlier.or_else(|| target_of(find(places, &halt.cluster)?)).unwrap_or_default();
-        let own = target_of(place).unwrap_or(failed);
+        let failed = earlier.or_else(|| wanted_digest(find(targets, &halt.cluster)?)).unwrap_or_default();
+        let own = wanted_digest(target).unwrap_or(failed);
         Halt { attempt: format!("{failed}:{own}:{}", self.retries.join(",")), ..halt.clone() }
     }
 }
 
-fn find<'p>(places: &'p [Place], cluster: &str) -> Option<&'p Place> {
-    places.iter().find(|place| *place.member.id == *cluster)
+fn find<'p>(targets: &'p [RolloutTarget], cluster: &str) -> Option<&'p RolloutTarget> {
+    targets.iter().find(|target| *target.member.id == *cluster)
 }
 
-fn target_of(place: &Place) -> Option<&str> {
-    place.target.as_ref().map(|target| target.digest.as_str())
+fn wanted_digest(target: &RolloutTarget) -> Option<&str> {
+    target.wanted.as_ref().map(|wanted| wanted.digest.as_str())
 }

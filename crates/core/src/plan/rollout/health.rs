@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::place::{Basis, Place};
+use super::target::{Basis, RolloutTarget};
 use super::version::fingerprint;
 use crate::api::binding::{Binding, EvictionReason};
 use crate::api::identity::Identity;
@@ -81,35 +81,35 @@ impl<'a> Templates<'a> {
         self.all().map(Template::identity).find(|identity| identity.to_string() == name)
     }
 
-    pub fn health(&self, place: &Place) -> Health {
-        if !place.is_reachable() || place.basis == Basis::Unknown {
+    pub fn health(&self, target: &RolloutTarget) -> Health {
+        if !target.is_reachable() || target.basis == Basis::Unknown {
             return Health::Unknown(OUT_OF_REACH.into());
         }
-        if !place.is_on_trial() {
+        if !target.is_on_trial() {
             return Health::NothingToJudge;
         }
-        let cluster = &*place.member.id;
+        let cluster = &*target.member.id;
         let sent = self.all().filter(|template| template.is_sent_to(cluster));
         let here = sent.clone().filter(|template| !template.placed.staged().is_absent_from(cluster));
-        let down: Vec<_> = here.clone().filter(|template| !self.is_up_or_excused(*template, place)).collect();
+        let down: Vec<_> = here.clone().filter(|template| !self.is_up_or_excused(*template, target)).collect();
         let is_suspended = |template: &&Template| {
             template.decided.work(cluster).is_some_and(|work| work.hold == Some(WaitReason::Suspended))
         };
         if let Some(template) = down.iter().find(is_suspended) {
             return Health::Unknown(format!("the suspension of {} to end", template.identity()));
         }
-        if let Some(template) = self.all().find(|template| is_untried(*template, place)).or(down.first().copied()) {
+        if let Some(template) = self.all().find(|template| is_untried(*template, target)).or(down.first().copied()) {
             return Health::Bad(template.identity().clone());
         }
         let loses_any = sent.clone().any(|template| template.placed.staged().is_retired());
         if here.clone().next().is_some() || loses_any { Health::Good } else { Health::NothingToJudge }
     }
 
-    fn is_up_or_excused(&self, template: Template, place: &Place) -> bool {
-        let wanted = template.decided.wanted_on(&place.member.id);
+    fn is_up_or_excused(&self, template: Template, target: &RolloutTarget) -> bool {
+        let wanted = template.decided.wanted_on(&target.member.id);
         let is_excused = || {
             let digest = wanted.current_copy(self.cx).and_then(|copy| copy.digest);
-            place.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
+            target.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
         };
         // A Job that Git suspends would never end.
         let is_parked = || wanted.current_copy(self.cx).is_some_and(|copy| condition_holds(&copy.status, "Suspended"));
@@ -131,8 +131,8 @@ impl<'a> Templates<'a> {
     }
 
     /// Whether taking the change would alter anything that the cluster runs.
-    pub fn change_affects(&self, place: &Place) -> bool {
-        let cluster = &place.member.cluster;
+    pub fn change_affects(&self, target: &RolloutTarget) -> bool {
+        let cluster = &target.member.cluster;
         self.all().filter(|template| template.is_sent_to(&cluster.name)).any(|template| {
             let staged = template.placed.staged();
             match staged.pin(&cluster.name) {
@@ -147,22 +147,22 @@ impl<'a> Templates<'a> {
     }
 
     /// An object that the cluster has, and that its version says nothing reliable about.
-    pub fn stranded(&self, place: &Place) -> Option<&Identity> {
-        if !place.is_stored || place.basis == Basis::Head || !place.member.is_listed() {
+    pub fn stranded(&self, target: &RolloutTarget) -> Option<&Identity> {
+        if !target.is_stored || target.basis == Basis::Head || !target.member.is_listed() {
             return None;
         }
-        let cluster = &place.member.id;
+        let cluster = &target.member.id;
         let unknown = self.all().filter(|template| template.placed.staged().pin(cluster) == Some(&Pin::Unknown));
         unknown.map(Template::identity).find(|identity| self.cx.copy(cluster, identity).is_some())
     }
 }
 
 /// A version that cannot be placed, or that drove its workload off the cluster, has not been tried there.
-fn is_untried(template: Template, place: &Place) -> bool {
-    let trial = place.record.as_ref().and_then(|record| record.verification.as_ref());
+fn is_untried(template: Template, target: &RolloutTarget) -> bool {
+    let trial = target.record.as_ref().and_then(|record| record.verification.as_ref());
     let has_fled = template.binding.evictions().any(|eviction| {
         matches!(eviction.reason, EvictionReason::ApplicationFailure | EvictionReason::Unschedulable)
-            && *eviction.from_cluster == *place.member.id
+            && *eviction.from_cluster == *target.member.id
             && trial.is_some_and(|trial| eviction.creation_timestamp > trial.since)
     });
     let is_wanted =

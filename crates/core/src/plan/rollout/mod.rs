@@ -11,7 +11,7 @@ mod enrol;
 mod halt;
 mod health;
 pub mod pin;
-pub mod place;
 mod stages;
 mod step;
+pub mod target;
 pub mod version;

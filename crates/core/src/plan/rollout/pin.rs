@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::earlier::{EarlierVersion, History, Lookup, selects, unrendered};
 use super::enrol::{self, Loading};
-use super::place::{Basis, Place};
+use super::target::{Basis, RolloutTarget};
 use super::version::Group;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::identity::{BindingKey, Identity};
@@ -36,7 +36,7 @@ pub struct Pinned {
     /// The templates that some cluster's version has, and that have left the rollout or Git. They go stage by stage.
     pub leavers: BTreeMap<BindingKey, Leaver>,
     /// By stage, then name.
-    pub places: Vec<Place>,
+    pub targets: Vec<RolloutTarget>,
     /// Every version that there is to compare is known, or never will be.
     pub is_resolved: bool,
     /// The earlier revisions that it needs.
@@ -57,8 +57,8 @@ impl Row for Pinned {
     fn topics(&self) -> Vec<Topic<'_>> {
         let mut topics = Vec::from_iter(self.leavers.keys().map(|key| Topic::Object(&key.identity)));
         topics.extend(self.changed.iter().map(Topic::Object));
-        for place in self.places.iter().filter(|place| place.is_unsure) {
-            topics.extend([Topic::Cluster(&place.member.id), UNSURE]);
+        for target in self.targets.iter().filter(|target| target.is_unsure) {
+            topics.extend([Topic::Cluster(&target.member.id), UNSURE]);
         }
         topics
     }
@@ -71,8 +71,8 @@ pub fn run(round: &mut Round, pins: &mut Pins, revisions: &Revisions, head: &Cat
 /// It runs once the earlier revisions have been supplied, so that asking for one plans none of the templates.
 pub fn find_unknown_versions(round: &mut Round, unknown: &mut UnknownVersions, pins: &Pins) {
     unknown.run(round, |cx, name| {
-        let places = &pins.get(cx, name)?.places;
-        places.iter().any(|place| place.basis == Basis::Unknown).then_some(())
+        let targets = &pins.get(cx, name)?.targets;
+        targets.iter().any(|target| target.basis == Basis::Unknown).then_some(())
     });
 }
 
@@ -81,22 +81,22 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
     let fleet = cx.fleet();
     let group = Group::new(head.members_of(cx, name).into_iter().cloned().collect());
     let mut history = History::new(cx, revisions, head, (name, policy), &group);
-    let mut places: Vec<_> = fleet.members.iter().map(|member| new_place(&history, name, policy, member)).collect();
-    places.sort_by_key(|place| place.stage);
+    let mut targets: Vec<_> = fleet.members.iter().map(|member| new_target(&history, name, policy, member)).collect();
+    targets.sort_by_key(|target| target.stage);
 
     let mut is_resolved = !fleet.is_awaiting && !has_pending_release(cx, head, name);
-    if fleet.is_online && find_bases(&mut history, &mut places, is_resolved).is_err() {
+    if fleet.is_online && find_bases(&mut history, &mut targets, is_resolved).is_err() {
         is_resolved = false;
         cx.mark_pending();
     }
     let mut pinned = Pinned {
         policy: Ref::to(policy),
         overlaps: BTreeMap::from([(name.clone(), Ref::to(policy))]),
-        leavers: leavers(cx, head, name, &group, &places),
+        leavers: leavers(cx, head, name, &group, &targets),
         revisions: history.wanted,
-        changed: changed_members(cx, head, &group, &places),
+        changed: changed_members(cx, head, &group, &targets),
         members: group.members.into_iter().map(Ref).collect(),
-        places,
+        targets,
         is_resolved,
     };
     let selects_any = add_overlaps(cx, revisions, name, &mut pinned);
@@ -106,19 +106,19 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
     Some(pinned)
 }
 
-fn new_place(history: &History, name: &str, policy: &RolloutPolicy, member: &Arc<Member>) -> Place {
+fn new_target(history: &History, name: &str, policy: &RolloutPolicy, member: &Arc<Member>) -> RolloutTarget {
     let History { cx, head, group, .. } = history;
     let is_rendered = unrendered(cx, head, &group.releases, &member.id).is_none();
-    let target = is_rendered.then(|| group.version(&member.cluster));
+    let wanted = is_rendered.then(|| group.version(&member.cluster));
     let has_notes = member.connection.as_ref().is_some_and(|connection| connection.has_notes);
     let record = if has_notes && !member.is_duplicate { cx.rollout_record(&member.id, name) } else { None };
-    let is_current = record.zip(target.as_ref()).is_some_and(|(record, target)| record.version.digest == target.digest);
+    let is_current = record.zip(wanted.as_ref()).is_some_and(|(record, wanted)| record.version.digest == wanted.digest);
     // Offline, a plan shows where the rollout ends.
     let basis = if is_current || !cx.fleet().is_online { Basis::Head } else { Basis::Unknown };
-    Place {
+    RolloutTarget {
         member: member.clone(),
         stage: policy.spec.stage_of(&member.cluster),
-        target,
+        wanted,
         record: record.cloned(),
         is_stored: record.is_some(),
         basis,
@@ -132,28 +132,28 @@ fn has_pending_release(cx: &Reads, head: &Catalog, name: &str) -> bool {
     rendered.flat_map(|rendered| rendered.clusters.values()).any(|render| matches!(render, ClusterRender::Pending))
 }
 
-/// Every place is worked out even if one fails, so that all the revisions to load are asked for at once.
-fn find_bases(history: &mut History, places: &mut [Place], may_enrol: bool) -> Result<(), Loading> {
-    let mut result = if may_enrol { enrol::enrol(history, places) } else { Ok(()) };
-    for place in places.iter_mut().filter(|place| place.basis != Basis::Head) {
-        result = result.and(find_basis(history, place));
+/// Every cluster is worked out even if one fails, so that all the revisions to load are asked for at once.
+fn find_bases(history: &mut History, targets: &mut [RolloutTarget], may_enrol: bool) -> Result<(), Loading> {
+    let mut result = if may_enrol { enrol::enrol(history, targets) } else { Ok(()) };
+    for target in targets.iter_mut().filter(|target| target.basis != Basis::Head) {
+        result = result.and(find_basis(history, target));
         if may_enrol {
-            result = result.and(enrol::cover_newcomers(history, place));
+            result = result.and(enrol::cover_newcomers(history, target));
         }
-        place.is_unsure |= place.basis == Basis::Unknown && place.member.is_listed();
+        target.is_unsure |= target.basis == Basis::Unknown && target.member.is_listed();
     }
     result
 }
 
-fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
+fn find_basis(history: &mut History, target: &mut RolloutTarget) -> Result<(), Loading> {
     let cx = history.cx;
-    let (Some(record), true) = (&place.record, place.is_stored) else { return Ok(()) };
+    let (Some(record), true) = (&target.record, target.is_stored) else { return Ok(()) };
     let earlier = match history.at(&record.version.revision) {
         Lookup::Loading => return Err(Loading),
         Lookup::Unavailable => return Ok(()),
         Lookup::Found(earlier) => earlier,
     };
-    let cluster = earlier.revision.cluster(&place.member.cluster);
+    let cluster = earlier.revision.cluster(&target.member.cluster);
     let (held, is_proven) = earlier.vouched_for(&record.version.digest, cluster);
     // A digest that matches proves that no chart which has yet to render has objects in this version.
     if !is_proven && (history.may_lack_templates(&earlier.revision.charts) || history.may_lack_templates(cx.charts())) {
@@ -164,7 +164,7 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     let is_mismatch = !is_proven && !record.version.digest.is_empty();
     if is_mismatch && earlier.revision.charts.may_lack_objects(&cluster.name, namespace) {
         if cx.charts().may_lack_objects(&cluster.name, namespace) {
-            place.target = None;
+            target.wanted = None;
         }
         return Ok(());
     }
@@ -172,7 +172,7 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     let releases = &held.group.releases | &history.group.releases;
     let at_head = unrendered(cx, history.head, &releases, &cluster.name);
     if at_head.is_some() {
-        place.target = None;
+        target.wanted = None;
     }
     match unrendered(cx, &earlier.revision.catalog, &releases, &cluster.name) {
         Some(ClusterRender::Pending) => return Err(Loading),
@@ -181,29 +181,29 @@ fn find_basis(history: &mut History, place: &mut Place) -> Result<(), Loading> {
     }
     // A new policy, or a new API that a chart asks for, changes the digest with no change to roll out.
     let digest = held.group.version(cluster).digest;
-    if place.target.as_ref().is_some_and(|target| target.digest == digest) {
-        place.basis = Basis::Head;
+    if target.wanted.as_ref().is_some_and(|wanted| wanted.digest == digest) {
+        target.basis = Basis::Head;
         return Ok(());
     }
-    place.basis = Basis::Earlier;
-    place.earlier = Some(Ref::to(&held.version));
-    place.is_unsure = held.group.members.len() < earlier.staged.group.members.len();
+    target.basis = Basis::Earlier;
+    target.earlier = Some(Ref::to(&held.version));
+    target.is_unsure = held.group.members.len() < earlier.staged.group.members.len();
     if matches!(at_head, Some(ClusterRender::Pending)) { Err(Loading) } else { Ok(()) }
 }
 
-fn held_versions(places: &[Place]) -> Vec<&Ref<EarlierVersion>> {
-    let mut versions: Vec<_> = places.iter().filter_map(|place| place.earlier.as_ref()).collect();
+fn held_versions(targets: &[RolloutTarget]) -> Vec<&Ref<EarlierVersion>> {
+    let mut versions: Vec<_> = targets.iter().filter_map(|target| target.earlier.as_ref()).collect();
     versions.dedup();
     versions
 }
 
-fn changed_members(cx: &Reads, head: &Catalog, group: &Group, places: &[Place]) -> BTreeSet<Identity> {
+fn changed_members(cx: &Reads, head: &Catalog, group: &Group, targets: &[RolloutTarget]) -> BTreeSet<Identity> {
     let identity = |claimed: &Arc<Claimed>| claimed.key.identity.clone();
-    if places.iter().any(Place::has_changed_cluster) {
+    if targets.iter().any(RolloutTarget::has_changed_cluster) {
         return group.members.iter().map(identity).collect();
     }
     let mut changed = BTreeSet::new();
-    for version in held_versions(places) {
+    for version in held_versions(targets) {
         for claimed in &Differences::between(&version.templates, &group.members).came {
             let old = version.revision.catalog.counterpart(cx, claimed, head);
             if !old.is_some_and(|old| version.has(&old.key) && old.renders_like(claimed)) {
@@ -219,10 +219,10 @@ fn leavers(
     head: &Catalog,
     name: &RolloutId,
     group: &Group,
-    places: &[Place],
+    targets: &[RolloutTarget],
 ) -> BTreeMap<BindingKey, Leaver> {
     let mut leavers = BTreeMap::new();
-    for version in held_versions(places) {
+    for version in held_versions(targets) {
         for old in &Differences::between(&version.templates, &group.members).gone {
             match head.counterpart(cx, old, &version.revision.catalog) {
                 Some(current) if head.rollout_of(cx, current) == Some(name) => {}
@@ -264,9 +264,9 @@ fn report(cx: &Reads, name: &str, pinned: &Pinned, selects_any: bool) {
         let hint = "check its resourceSelectors and its namespace";
         cx.report(Problem::warning(Code::RolloutEmpty, at, cause, hint).in_rollout(name));
     }
-    for place in pinned.places.iter().filter(|place| place.is_stored && place.basis == Basis::Unknown) {
-        let cluster = &place.member.id;
-        let which = match place.record.as_ref().map_or("", |record| &record.version.revision.commit) {
+    for target in pinned.targets.iter().filter(|target| target.is_stored && target.basis == Basis::Unknown) {
+        let cluster = &target.member.id;
+        let which = match target.record.as_ref().map_or("", |record| &record.version.revision.commit) {
             "" => "is not known".into(),
             commit => format!("({}) cannot be had", short_commit(commit)),
         };

@@ -1,8 +1,8 @@
 //! Opening a rollout's stages in order, and letting their clusters take the change.
 
 use super::health::{Health, OUT_OF_REACH, RECORDED_OBJECTS};
-use super::place::{Basis, Place};
 use super::step::Step;
+use super::target::{Basis, RolloutTarget};
 use crate::api::checkpoint::{RolloutRecord, Verification};
 use crate::api::progress::{self, ClusterProgress, RolloutState, StageStatus, promotions};
 use crate::api::window;
@@ -27,7 +27,8 @@ impl Step<'_> {
         let mut state = if self.is_ready { RolloutState::Waiting } else { RolloutState::Progressing };
         let mut statuses = Vec::new();
         for (number, stage) in self.stages.iter().enumerate() {
-            let indexes: Vec<_> = (0..self.places.len()).filter(|index| self.places[*index].stage == number).collect();
+            let indexes: Vec<_> =
+                (0..self.targets.len()).filter(|index| self.targets[*index].stage == number).collect();
             if indexes.is_empty() {
                 continue;
             }
@@ -45,12 +46,12 @@ impl Step<'_> {
             for index in indexes {
                 let progress =
                     self.progress_of(index).unwrap_or_else(|| self.admit(index, gate.as_deref(), &mut turns));
-                let place = &self.places[index];
-                let is_stalled = place.basis == Basis::Head && matches!(self.health[index], Health::Unknown(_));
+                let target = &self.targets[index];
+                let is_stalled = target.basis == Basis::Head && matches!(self.health[index], Health::Unknown(_));
                 if matches!(progress.step, progress::Step::Updating | progress::Step::Soaking) && !is_stalled {
                     state = RolloutState::Progressing;
                 }
-                clusters.push(cluster_progress(place, progress));
+                clusters.push(cluster_progress(target, progress));
             }
             let is_over =
                 |cluster: &ClusterProgress| matches!(cluster.state, progress::Step::Done | progress::Step::Skipped);
@@ -67,28 +68,28 @@ impl Step<'_> {
         if is_stopped {
             return Some("a new change, or promotion".into());
         }
-        if let Some(place) = self.places.iter().find(|place| !place.is_stored && !place.is_away()) {
-            return Some(format!("the inventory of {}", place.member.id));
+        if let Some(target) = self.targets.iter().find(|target| !target.is_stored && !target.is_away()) {
+            return Some(format!("the inventory of {}", target.member.id));
         }
         (!self.is_ready).then(|| "charts and earlier revisions to load".into())
     }
 
     fn needs_promotion(&self, number: usize) -> bool {
         let stage = &self.stages[number];
-        let mut behind = self.places.iter().filter(|place| place.basis != Basis::Head);
+        let mut behind = self.targets.iter().filter(|target| target.basis != Basis::Head);
         stage.manual
             && !promotions(self.decisions).any(|decision| decision.stage == stage.name)
-            && behind.clone().any(|place| place.stage == number)
-            && behind.any(|place| place.stage >= number && place.is_stored)
+            && behind.clone().any(|target| target.stage == number)
+            && behind.any(|target| target.stage >= number && target.is_stored)
     }
 
     /// `None` for a cluster that has yet to take the change.
     fn progress_of(&self, index: usize) -> Option<Progress> {
         use progress::Step::{Done, Skipped, Soaking, Updating, Waiting};
 
-        let place = &self.places[index];
+        let target = &self.targets[index];
         let health = &self.health[index];
-        let record = if place.basis == Basis::Head { place.record.as_ref() } else { None };
+        let record = if target.basis == Basis::Head { target.record.as_ref() } else { None };
         let trouble = || match health {
             Health::Bad(object) => format!("{object} to be healthy"),
             Health::Unknown(awaited) => awaited.clone(),
@@ -96,12 +97,12 @@ impl Step<'_> {
         };
         Some(match record {
             Some(RolloutRecord { good: None, verification: None, .. }) => Progress::new(Done, ""),
-            _ if self.skips(place) => Progress::new(Skipped, trouble()),
+            _ if self.skips(target) => Progress::new(Skipped, trouble()),
             None => return None,
             Some(RolloutRecord { verification: Some(Verification { healthy_since: Some(since), .. }), .. })
                 if *health == Health::Good =>
             {
-                Progress::new(Soaking, format!("its soak to end at {}", after(*since, self.soak(place))))
+                Progress::new(Soaking, format!("its soak to end at {}", after(*since, self.soak(target))))
             }
             Some(RolloutRecord { verification: Some(_), .. }) => Progress::new(Updating, trouble()),
             // It has passed, and must still be well for the change to spread.
@@ -113,25 +114,25 @@ impl Step<'_> {
     /// Lets a cluster take the change, unless something stands in its way.
     fn admit(&mut self, index: usize, gate: Option<&str>, turns: &mut usize) -> Progress {
         let wait = |awaited: &str| Progress::new(progress::Step::Waiting, awaited);
-        let place = &self.places[index];
+        let target = &self.targets[index];
         if let Some(gate) = gate {
             return wait(gate);
         }
-        if !place.is_reachable() || place.record.is_none() {
+        if !target.is_reachable() || target.record.is_none() {
             return wait(OUT_OF_REACH);
         }
-        if place.target.is_none() {
+        if target.wanted.is_none() {
             return wait("its chart to render");
         }
-        if let Some(awaited) = self.closed_window(place) {
+        if let Some(awaited) = self.closed_window(target) {
             return wait(&awaited);
         }
         if *turns == 0 {
             return wait("its turn in the stage");
         }
-        let is_affected = self.templates.change_affects(place);
+        let is_affected = self.templates.change_affects(target);
         if is_affected
-            && self.stands_in_for_canary(place)
+            && self.stands_in_for_canary(target)
             && let Some(canary) = self.canary_on_trial(index)
         {
             return wait(&format!("{}, the first cluster to run the change", canary.member.id));
@@ -142,33 +143,33 @@ impl Step<'_> {
     }
 
     /// What the cluster waits for, if a window of any policy that applies keeps it from changing now.
-    fn closed_window(&self, place: &Place) -> Option<String> {
+    fn closed_window(&self, target: &RolloutTarget) -> Option<String> {
         let with_windows = self.pinned.overlaps.values().filter(|policy| !policy.spec.windows.is_empty());
         let mut closures = with_windows
-            .filter_map(|policy| window::closure(&policy.spec.windows, &place.member.cluster, self.cx.now()));
+            .filter_map(|policy| window::closure(&policy.spec.windows, &target.member.cluster, self.cx.now()));
         let closure = closures.next()?;
         self.cx.is_due(closure.until);
         Some(closure.awaited)
     }
 
     /// Another cluster that the change affects, and that has taken it or is just about to.
-    fn canary_on_trial(&self, except: usize) -> Option<&Place> {
-        let is_trying = |place: &&Place| {
-            let (Some(record), Some(target)) = (&place.record, &place.target) else { return false };
-            let has_change = place.basis == Basis::Head || record.version.digest == target.digest;
-            has_change && record.verification.is_some() && !record.untried && !self.skips(place)
+    fn canary_on_trial(&self, except: usize) -> Option<&RolloutTarget> {
+        let is_trying = |target: &&RolloutTarget| {
+            let (Some(record), Some(wanted)) = (&target.record, &target.wanted) else { return false };
+            let has_change = target.basis == Basis::Head || record.version.digest == wanted.digest;
+            has_change && record.verification.is_some() && !record.untried && !self.skips(target)
         };
-        self.places.iter().enumerate().filter(|(index, _)| *index != except).map(|(_, place)| place).find(is_trying)
+        self.targets.iter().enumerate().filter(|(index, _)| *index != except).map(|(_, target)| target).find(is_trying)
     }
 
     fn start_trial(&mut self, index: usize, is_affected: bool) {
         let cx = self.cx;
-        let place = &mut self.places[index];
-        let (Some(target), Some(record)) = (place.target_to_store(cx), &mut place.record) else { return };
-        let earlier = std::mem::replace(&mut record.version, target);
+        let target = &mut self.targets[index];
+        let (Some(wanted), Some(record)) = (target.wanted_to_store(cx), &mut target.record) else { return };
+        let earlier = std::mem::replace(&mut record.version, wanted);
         // Only a version that has passed can be returned to, or can vouch that a failure is an old one.
         if record.verification.is_none() {
-            record.excused = self.templates.excuses(&place.member.id);
+            record.excused = self.templates.excuses(&target.member.id);
             if record.good.replace(earlier).is_some() {
                 record.added.clear();
             }
@@ -176,19 +177,19 @@ impl Step<'_> {
         record.verification = Some(Verification { since: cx.now(), ..Verification::default() });
         record.rejected.clear();
         // An old agent would drop the field, and so never seem to have stored the record.
-        record.untried = !is_affected && !place.member.has_old_agent();
+        record.untried = !is_affected && !target.member.has_old_agent();
         let identities = self.pinned.members.iter().map(|claimed| &claimed.key.identity);
-        let new = identities.filter(|identity| cx.lacks(&place.member, identity));
+        let new = identities.filter(|identity| cx.lacks(&target.member, identity));
         let room = RECORDED_OBJECTS.saturating_sub(record.added.len());
         record.added.extend(new.take(room).map(|identity| identity.canonical()));
     }
 }
 
-fn cluster_progress(place: &Place, Progress { step, waiting_for }: Progress) -> ClusterProgress {
-    let is_held = place.basis != Basis::Head && step != progress::Step::Updating;
-    let held_at = match &place.record {
+fn cluster_progress(target: &RolloutTarget, Progress { step, waiting_for }: Progress) -> ClusterProgress {
+    let is_held = target.basis != Basis::Head && step != progress::Step::Updating;
+    let held_at = match &target.record {
         Some(record) if is_held => record.version.revision.commit.clone(),
         _ => String::new(),
     };
-    ClusterProgress { name: place.member.id.to_string(), state: step, held_at, waiting_for }
+    ClusterProgress { name: target.member.id.to_string(), state: step, held_at, waiting_for }
 }

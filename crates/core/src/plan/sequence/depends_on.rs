@@ -66,7 +66,8 @@ impl<'a> Sequencer<'a> {
         if !self.cx.fleet().is_online {
             return None;
         }
-        let users = rendered.variants.iter().filter(|variant| variant.to.homes().any(|home| home == cluster));
+        let users =
+            rendered.variants.iter().filter(|variant| variant.to.clusters().any(|destination| destination == cluster));
         // An earlier version names what its own revision has.
         let current = users.filter(|variant| variant.to.placed.staged().pin(cluster).is_none());
         let references = current.flat_map(|variant| variant.claimed().references());
@@ -108,7 +109,9 @@ impl<'a> Sequencer<'a> {
         let cx = self.cx;
         let mut copies = Vec::new();
         for (rendered, variant) in named {
-            copies.extend(variant.to.homes().map(|home| (home, &variant.claimed().key.identity, *rendered)));
+            copies.extend(
+                variant.to.clusters().map(|destination| (destination, &variant.claimed().key.identity, *rendered)),
+            );
         }
         if copies.is_empty() {
             return Some(Obstacle {
@@ -119,21 +122,21 @@ impl<'a> Sequencer<'a> {
         if !cx.fleet().is_online {
             return None;
         }
-        if copies.iter().any(|(home, ..)| *home == cluster) {
-            copies.retain(|(home, ..)| *home == cluster);
+        if copies.iter().any(|(destination, ..)| *destination == cluster) {
+            copies.retain(|(destination, ..)| *destination == cluster);
         }
-        for (home, identity, rendered) in copies {
-            let work = work_after_hooks(cx, self.hooks, identity, rendered, home);
-            let wanted = Wanted { cluster: home, identity, work: work.as_deref() };
+        for (destination, identity, rendered) in copies {
+            let work = work_after_hooks(cx, self.hooks, identity, rendered, destination);
+            let wanted = Wanted { cluster: destination, identity, work: work.as_deref() };
             if wanted.is_up(cx) {
                 continue;
             }
             let copy = wanted.current_copy(cx);
             let has_failed = copy.is_some_and(|copy| copy.health == Health::Unhealthy && has_finished(&copy.status));
             let awaited = if has_failed {
-                format!("{identity}, which has failed on {home}")
+                format!("{identity}, which has failed on {destination}")
             } else {
-                format!("{identity} on {home}")
+                format!("{identity} on {destination}")
             };
             return Some(Obstacle { awaited, needs_a_person: has_failed });
         }

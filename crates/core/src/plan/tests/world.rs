@@ -220,9 +220,12 @@ impl World {
         self.observe();
         let decisions = self.bench.observed.decisions.clone();
         let plan = self.bench.plan();
-        let editions =
-            plan.editions.iter().map(|edition| (edition.clone(), self.history.get(&edition.commit).cloned()));
-        (self.bench.observed.editions, self.bench.observed.decisions) = (editions.collect(), decisions);
+        let earlier_revisions = plan
+            .earlier_revisions
+            .iter()
+            .map(|revision| (revision.clone(), self.history.get(&revision.commit).cloned()));
+        (self.bench.observed.earlier_revisions, self.bench.observed.decisions) =
+            (earlier_revisions.collect(), decisions);
         for (name, planned) in &plan.clusters {
             if self.down.contains(name) || planned.observed.status.paused.is_some() {
                 continue;

@@ -72,7 +72,7 @@ impl Comparison<'_> {
         let planned = &self.head.plan.clusters[self.cluster];
         let writes = planned.work_set.works.iter().filter_map(|(identity, work)| self.write(identity, work));
         let removals = planned.work_set.removals.iter().filter_map(|(identity, removal)| {
-            let action = if removal.manner == RemovalMode::Release { Action::Orphan } else { Action::Delete };
+            let action = if removal.mode == RemovalMode::Orphan { Action::Orphan } else { Action::Delete };
             self.removal(identity, action, None)
         });
         let held = planned

@@ -53,7 +53,7 @@ pub fn work(identity: &Identity, value: &str) -> Work {
 }
 
 pub fn deletion(uid: &str) -> Removal {
-    Removal { uid: uid.into(), manner: RemovalMode::Delete }
+    Removal { uid: uid.into(), mode: RemovalMode::Delete }
 }
 
 pub fn claim(id: &str) -> Arc<Claim> {

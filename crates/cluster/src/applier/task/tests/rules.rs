@@ -189,7 +189,7 @@ fn paced_deletions_go_one_at_a_time() {
     rig.order_removal(&second);
     rig.change_input(|work_set, _| {
         for removal in work_set.removals.values_mut() {
-            removal.manner = RemovalMode::DeletePaced;
+            removal.mode = RemovalMode::DeletePaced;
         }
     });
     rig.run_for(Duration::from_millis(99));

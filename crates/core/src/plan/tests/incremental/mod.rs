@@ -217,7 +217,7 @@ fn note_features(plan: &Plan, seen: &mut BTreeSet<String>) {
         let orders = &planned.work_set;
         note(!planned.imports.routes.is_empty(), "route");
         note(orders.notes.as_ref().is_some_and(|notes| !notes.approvals.granted.is_empty()), "approved");
-        note(orders.removals.values().any(|removal| removal.manner == RemovalMode::Release), "Orphan");
+        note(orders.removals.values().any(|removal| removal.mode == RemovalMode::Orphan), "Orphan");
         for (_, reason) in &planned.held {
             note(true, format!("{reason:?}").split([' ', '(']).next().unwrap());
         }

@@ -117,7 +117,7 @@ impl FakeMember {
         }
         for (identity, removal) in &orders.removals {
             assert_eq!(self.state.copies[identity].uid, removal.uid, "{identity} is not the one to remove");
-            let is_orphaned = removal.manner == RemovalMode::Release;
+            let is_orphaned = removal.mode == RemovalMode::Orphan;
             self.log.push(format!("{} {}", if is_orphaned { "orphan" } else { "delete" }, identity.name));
             if !is_orphaned && operator_of(&self.objects[identity]).is_some() {
                 self.edit_copy(identity, |copy| copy.terminating = true);

@@ -207,7 +207,7 @@ impl Lab {
     /// Takes the members' reports, and plans.
     pub fn round(&mut self) {
         self.take_reports();
-        self.supply(self.plan().editions.clone());
+        self.supply(self.plan().earlier_revisions.clone());
         if let Some(refresh) = self.refresh.take() {
             expand_again(&mut self.expansion, &self.written, &self.observed, &self.charts, true, refresh);
         }
@@ -281,11 +281,11 @@ impl Lab {
 
     fn supply(&mut self, wanted: BTreeSet<PinnedRevision>) {
         let is_stale = self.refresh == Some(Refresh::All);
-        self.observed.editions.retain(|revision, _| !is_stale && wanted.contains(revision));
+        self.observed.earlier_revisions.retain(|revision, _| !is_stale && wanted.contains(revision));
         for revision in wanted {
-            if !self.observed.editions.contains_key(&revision) {
+            if !self.observed.earlier_revisions.contains_key(&revision) {
                 let earlier = self.earlier(&revision);
-                self.observed.editions.insert(revision, earlier);
+                self.observed.earlier_revisions.insert(revision, earlier);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Everything that decides one cluster's manifest. Equal recipes give equal manifests.
+//! Everything that decides one cluster's manifest. Equal keys give equal manifests.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub struct Replicas {
 }
 
 #[derive(Hash)]
-pub struct Recipe<'a> {
+pub struct RenderKey<'a> {
     basics: Basics<'a>,
     /// `None` leaves the template's count as it is.
     pub replicas: Option<Replicas>,
@@ -39,7 +39,7 @@ pub struct Recipe<'a> {
     pub preserve: bool,
 }
 
-impl<'a> Recipe<'a> {
+impl<'a> RenderKey<'a> {
     pub fn new(to: &Destinations, input: RenderInput<'a>, completions: Option<u64>) -> Self {
         let RenderInput { claimed, template, cluster } = input;
         let share = share(to, input);

@@ -1,6 +1,6 @@
 //! Whether an object's copy on a cluster may need things that its template does not name, or is about to leave.
 
-use super::decided::{Intent, KeepReason, Unrest};
+use super::decided::{Intent, KeepReason, Transition};
 use super::departures::serves;
 use crate::api::binding::Health;
 use crate::api::identity::Identity;
@@ -14,13 +14,13 @@ use crate::plan::place::recall::State;
 use crate::plan::render::works::Rendered;
 
 /// `None` if the copy is at rest, or is of a kind that uses no other objects.
-pub fn unrest(
+pub fn transition(
     cx: &Reads,
     identity: &Identity,
     rendered: &Rendered,
     member: &Member,
     intent: Option<&Intent>,
-) -> Option<Unrest> {
+) -> Option<Transition> {
     let kind = &identity.kind;
     let has_pods = kinds::pod_spec_pointer(kind).is_some();
     let is_custom = !has_pods && kinds::is_namespaced(kind).is_none();
@@ -28,21 +28,21 @@ pub fn unrest(
         return None;
     }
     if member.cannot_list(kind) {
-        return Some(Unrest { is_left_as_it_is: true, ..Unrest::default() });
+        return Some(Transition { is_left_as_it_is: true, ..Transition::default() });
     }
     let is_retired = rendered.variants.iter().any(|variant| {
         variant.to.placed.staged().is_retired() && variant.to.binding.destinations().any(|name| **name == *member.id)
     });
-    let mut unrest = Unrest { is_retired: is_retired && serves(kind), ..Unrest::default() };
-    let Some(copy) = cx.copy(&member.id, identity) else { return unrest.is_retired.then_some(unrest) };
+    let mut transition = Transition { is_retired: is_retired && serves(kind), ..Transition::default() };
+    let Some(copy) = cx.copy(&member.id, identity) else { return transition.is_retired.then_some(transition) };
     if let Some(work) = rendered.works.get(&member.id) {
         let is_behind = copy.digest != Some(work.manifest.digest);
-        unrest.is_left_as_it_is = is_behind && (work.hold.is_some() || copy.paused);
-        unrest.is_outdated = is_behind;
-        unrest.has_old_pods = has_pods && copy.ready_replicas() > 0 && (is_behind || is_rolling(copy));
-        unrest.is_partly_ready = has_pods && copy.ready_replicas() > 0 && copy.health == Health::Unhealthy;
+        transition.is_left_as_it_is = is_behind && (work.hold.is_some() || copy.paused);
+        transition.is_outdated = is_behind;
+        transition.has_old_pods = has_pods && copy.ready_replicas() > 0 && (is_behind || is_rolling(copy));
+        transition.is_partly_ready = has_pods && copy.ready_replicas() > 0 && copy.health == Health::Unhealthy;
     } else {
-        unrest.is_left_as_it_is = rendered.variants.iter().any(|variant| {
+        transition.is_left_as_it_is = rendered.variants.iter().any(|variant| {
             let placed = &variant.to.placed;
             let has_unknown_references = is_custom && placed.interpreted.facts.is_none();
             placed.state == State::Frozen || variant.untouched.contains(&member.id) || has_unknown_references
@@ -54,15 +54,16 @@ pub fn unrest(
         let (true, Some(policy)) = (is_staying, &variant.claimed().policy) else { continue };
         let binding = &variant.to.binding;
         let mut evictions = member.evictions(&policy.spec.placement.cluster_tolerations, &cx.settings().failover);
-        unrest.is_to_be_evicted |= binding.target(&member.id).is_some() && evictions.next().is_some();
+        transition.is_to_be_evicted |= binding.target(&member.id).is_some() && evictions.next().is_some();
         if intent == Some(&Intent::Keep(KeepReason::Evicting)) {
             let mut own = binding.spec.graceful_eviction_tasks.iter().filter(|task| *task.from_cluster == *member.id);
-            unrest.is_evicted = true;
-            unrest.is_evicted_for_good |= own.any(|task| task.purge_mode == PurgeMode::Never);
+            transition.is_evicted = true;
+            transition.is_evicted_for_good |= own.any(|task| task.purge_mode == PurgeMode::Never);
         }
-        unrest.is_unplaced |= binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
+        transition.is_unplaced |=
+            binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
     }
-    (unrest != Unrest::default()).then_some(unrest)
+    (transition != Transition::default()).then_some(transition)
 }
 
 /// Whether a workload has yet to replace some of its pods. Just after a write its status is still that of the old

@@ -8,11 +8,11 @@ use crate::plan::engine::{Reads, Ref};
 use crate::plan::fleet::Member;
 
 #[derive(Clone, PartialEq)]
-pub struct Place {
+pub struct RolloutTarget {
     pub member: Arc<Member>,
     pub stage: usize,
     /// What Git wants. `None` while a chart has not rendered. It has no commit, so that not every commit changes it.
-    pub target: Option<Version>,
+    pub wanted: Option<Version>,
     pub record: Option<RolloutRecord>,
     /// The member has that record. If not, the record is one for it to store.
     pub is_stored: bool,
@@ -32,12 +32,12 @@ pub enum Basis {
     Unknown,
 }
 
-impl Place {
-    /// The target as a record holds it.
-    pub fn target_to_store(&self, cx: &Reads) -> Option<Version> {
-        let mut target = self.target.clone()?;
-        target.revision.commit = cx.commit().to_string();
-        Some(target)
+impl RolloutTarget {
+    /// The wanted version as a record holds it.
+    pub fn wanted_to_store(&self, cx: &Reads) -> Option<Version> {
+        let mut wanted = self.wanted.clone()?;
+        wanted.revision.commit = cx.commit().to_string();
+        Some(wanted)
     }
 
     /// The commit that the cluster stays on, if it is behind.
