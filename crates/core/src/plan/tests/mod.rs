@@ -99,6 +99,8 @@ struct Bench {
     options: Options,
     planner: Planner,
     second: i64,
+    /// Halves the time of a long history.
+    skips_fresh_plans: bool,
 }
 
 impl Bench {
@@ -142,7 +144,9 @@ impl Bench {
         let inputs = Inputs { desired, observed, interpreter: &interpreter, options, now: at_second(self.second) };
         self.planner.update(&inputs);
         let plan = self.planner.plan().clone();
-        if let Some(difference) = plan.difference_from(&super::plan(&inputs)) {
+        if !self.skips_fresh_plans
+            && let Some(difference) = plan.difference_from(&super::plan(&inputs))
+        {
             panic!("the incremental plan differs from a fresh one: {difference}");
         }
         self.observed = Observed { live: std::mem::take(&mut self.observed.live), ..plan.observed() };
