@@ -145,7 +145,13 @@ impl<'a> History<'a> {
         let mut predecessors = BTreeSet::new();
         let own = Candidate::new(revision, catalog.members_of(cx, self.name).into_iter().cloned().collect());
         let changed = Differences::between(&own.group.members, &self.group.members).came;
-        for old in changed.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)) {
+        let mut taken_on: Vec<_> =
+            changed.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)).collect();
+        let is_policy_newer = !revision.has_rollout(self.policy);
+        if is_policy_newer {
+            taken_on.extend(self.removed_since(catalog));
+        }
+        for old in taken_on {
             match catalog.rollout_of(cx, old) {
                 None => unstaged.push(old),
                 Some(rollout) if cx.rollout_policy(rollout).is_none() => {
@@ -153,10 +159,6 @@ impl<'a> History<'a> {
                 }
                 Some(_) => {}
             }
-        }
-        let is_policy_newer = !revision.has_rollout(self.policy);
-        if is_policy_newer {
-            unstaged.extend(self.removed_since(catalog));
         }
 
         let staged = own.with(predecessors.iter().flat_map(|name| catalog.members_of(cx, name)).collect());

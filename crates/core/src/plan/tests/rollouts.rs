@@ -198,6 +198,9 @@ fn renaming_a_template_or_its_rollout_reaches_the_canary_only() {
     staged.policy["metadata"]["name"] = "other".into();
     staged.world.commit(&[renamed, vec![staged.policy.clone()]].concat());
     staged.after(20);
+    assert_eq!(staged.status().state, RolloutState::Aborted, "the policy keeps its state under its new name");
+    staged.world.decide(RolloutStatus::promotion);
+    staged.after(20);
     assert_eq!([staged.world.running("web"), staged.world.running("site")], ["b=2 c=2", "a=2"]);
 }
 
