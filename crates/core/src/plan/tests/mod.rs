@@ -99,8 +99,8 @@ struct Bench {
     options: Options,
     planner: Planner,
     second: i64,
-    /// Halves the time of a long history.
-    skips_fresh_plans: bool,
+    /// Compares each plan with one made from nothing, which doubles the time.
+    checks_fresh_plans: bool,
 }
 
 impl Bench {
@@ -144,7 +144,7 @@ impl Bench {
         let inputs = Inputs { desired, observed, interpreter: &interpreter, options, now: at_second(self.second) };
         self.planner.update(&inputs);
         let plan = self.planner.plan().clone();
-        if !self.skips_fresh_plans
+        if self.checks_fresh_plans
             && let Some(difference) = plan.difference_from(&super::plan(&inputs))
         {
             panic!("the incremental plan differs from a fresh one: {difference}");

@@ -35,7 +35,7 @@ fn history(seed: u64) {
         &NAMES,
         &format!("enabled: true, failureThreshold: 20s, evictionTimeout: 20s, failback: {failback}"),
     );
-    world.bench.skips_fresh_plans = !seed.is_multiple_of(10);
+    world.bench.checks_fresh_plans = seed.is_multiple_of(10);
     let mut apps = WORKLOADS.map(|name| random_app(name, &mut random));
     world.commit(&apps.concat());
     world.run(2);
@@ -103,7 +103,7 @@ pub fn assert_at_rest(world: &mut World, plan: &Plan, seed: u64) {
 fn rollout_history(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let mut world = World::new(&NAMES, "enabled: true, failureThreshold: 20s, evictionTimeout: 20s");
-    world.bench.skips_fresh_plans = !seed.is_multiple_of(5);
+    world.bench.checks_fresh_plans = seed.is_multiple_of(5);
     let staging = rollout(&format!(
         "stages: [{{name: canary, clusterAffinity: {{clusterNames: [a]}}, soak: 20s}}, \
          {{name: gated, clusterAffinity: {{clusterNames: [b, c]}}, manual: true, maxConcurrent: 1}}], deadline: 1m, onFailure: {}",
