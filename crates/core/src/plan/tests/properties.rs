@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use fastrand::Rng;
 
 use super::*;
@@ -70,8 +72,10 @@ impl Case {
     }
 }
 
-fn for_many_cases(check: impl Fn(u64, Case, &mut Rng)) {
-    for seed in 0..400 {
+const QUICK_SEEDS: Range<u64> = 0..60;
+
+fn for_cases(seeds: Range<u64>, check: impl Fn(u64, Case, &mut Rng)) {
+    for seed in seeds {
         let mut random = Rng::with_seed(seed);
         check(seed, random_case(&mut random), &mut random);
     }
@@ -79,7 +83,11 @@ fn for_many_cases(check: impl Fn(u64, Case, &mut Rng)) {
 
 #[test]
 fn replicas_sum_to_the_total_on_eligible_clusters_or_an_error_says_why_not() {
-    for_many_cases(|seed, case, _| {
+    check_sums(QUICK_SEEDS);
+}
+
+fn check_sums(seeds: Range<u64>) {
+    for_cases(seeds, |seed, case, _| {
         let plan = case.bench().plan();
         for (name, (replicas, divided, eligible)) in &case.expected {
             let copies = plan
@@ -99,7 +107,11 @@ fn replicas_sum_to_the_total_on_eligible_clusters_or_an_error_says_why_not() {
 
 #[test]
 fn the_order_of_files_and_clusters_is_irrelevant() {
-    for_many_cases(|seed, mut case, random| {
+    check_order(QUICK_SEEDS);
+}
+
+fn check_order(seeds: Range<u64>) {
+    for_cases(seeds, |seed, mut case, random| {
         let before = case.placements(&case.bench().plan());
         random.shuffle(&mut case.documents);
         assert_eq!(case.placements(&case.bench().plan()), before, "seed {seed}");
@@ -108,7 +120,11 @@ fn the_order_of_files_and_clusters_is_irrelevant() {
 
 #[test]
 fn planning_again_changes_nothing_and_neither_does_new_capacity() {
-    for_many_cases(|seed, case, random| {
+    check_stability(QUICK_SEEDS);
+}
+
+fn check_stability(seeds: Range<u64>) {
+    for_cases(seeds, |seed, case, random| {
         let mut bench = case.bench();
         let (first, second) = (bench.plan(), bench.plan());
         assert!(
@@ -122,6 +138,14 @@ fn planning_again_changes_nothing_and_neither_does_new_capacity() {
             assert!(before.is_empty() || *before == after, "seed {seed}: {before} became {after}");
         }
     });
+}
+
+#[test]
+#[ignore = "heavy: run with --ignored"]
+fn all_three_hold_in_many_more_cases() {
+    for check in [check_sums, check_order, check_stability] {
+        check(QUICK_SEEDS.end..400);
+    }
 }
 
 #[test]

@@ -173,14 +173,14 @@ fn rollout_history(seed: u64) {
 
 #[test]
 fn some_histories_keep_the_invariants() {
-    for seed in 0..100 {
+    for seed in 0..20 {
         history(seed);
     }
 }
 
 #[test]
 fn some_histories_of_rollouts_do_too() {
-    for seed in 0..20 {
+    for seed in 0..8 {
         rollout_history(seed);
     }
 }
@@ -190,7 +190,7 @@ fn some_histories_of_rollouts_do_too() {
 fn thousands_of_histories_keep_the_invariants() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            for seed in 100..1500 {
+            for seed in 20..1500 {
                 history(seed);
             }
         });
@@ -203,7 +203,7 @@ fn thousands_of_histories_keep_the_invariants() {
 #[test]
 #[ignore = "heavy: run with --ignored"]
 fn hundreds_of_histories_of_rollouts_do_too() {
-    for seed in 20..200 {
+    for seed in 8..200 {
         rollout_history(seed);
     }
 }
