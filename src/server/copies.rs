@@ -44,7 +44,7 @@ impl LiveCopy {
         let index = server.index().await?;
         let item = index.item(id)?;
         let snapshot = index.snapshot()?;
-        let is_there = item.binding.iter().any(|binding| binding.destinations().any(|name| name == cluster));
+        let is_there = item.binding.iter().any(|binding| binding.goes_to(cluster));
         let planned = match snapshot.plan.clusters.get(cluster) {
             Some(planned) if is_there => planned,
             _ => return Err(Refusal::missing("copy of it on that cluster")),

@@ -52,8 +52,7 @@ impl Filter {
     }
 
     fn admits(&self, item: &Item) -> bool {
-        let is_on =
-            |cluster: &String| item.binding.iter().any(|binding| binding.destinations().any(|name| name == cluster));
+        let is_on = |cluster: &String| item.binding.iter().any(|binding| binding.goes_to(cluster));
         self.cluster.as_ref().is_none_or(is_on)
             && self.app.as_ref().is_none_or(|app| *app == item.app)
             && self.finds(&[&item.title, &item.app, &item.template.file])

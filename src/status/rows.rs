@@ -69,9 +69,10 @@ pub(super) enum BindingState {
 }
 
 impl BindingState {
-    pub fn of(Binding { spec, status }: &Binding) -> Self {
+    pub fn of(binding: &Binding) -> Self {
+        let Binding { spec, status } = binding;
         let members = &status.aggregated_status;
-        if status.conditions.iter().any(|condition| condition.kind == "Scheduled" && !condition.holds()) {
+        if binding.scheduling_failure().is_some() {
             Self::NotPlaced
         } else if !members.iter().all(|member| member.applied) {
             Self::NotApplied

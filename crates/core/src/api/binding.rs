@@ -211,6 +211,17 @@ impl Binding {
         self.spec.clusters.iter().map(|target| &target.name).chain(&self.spec.required_on)
     }
 
+    /// Whether `cluster` should hold a copy.
+    pub fn goes_to(&self, cluster: &str) -> bool {
+        self.destinations().any(|name| name == cluster)
+    }
+
+    /// Why the scheduler found no placement, if it found none.
+    pub fn scheduling_failure(&self) -> Option<&str> {
+        let failed = self.status.conditions.iter().find(|found| found.kind == "Scheduled" && !found.holds())?;
+        Some(&failed.message)
+    }
+
     pub fn member_status(&self, cluster: &str) -> Option<&MemberStatus> {
         self.status.aggregated_status.iter().find(|status| status.cluster_name == cluster)
     }

@@ -37,9 +37,8 @@ impl Pruner<'_> {
                 None => Intent::Remove(Removing { reason: RemoveReason::LeftGit, awaits_replacement: false }),
             };
         }
-        let is_meant_for_here = |variant: &&&RenderedVariant| {
-            variant.untouched.contains(cluster) || variant.to.binding.destinations().any(|name| name == cluster)
-        };
+        let is_meant_for_here =
+            |variant: &&&RenderedVariant| variant.untouched.contains(cluster) || variant.to.binding.goes_to(cluster);
         if let Some(variant) = variants.iter().find(is_meant_for_here) {
             let is_frozen = variant.to.placed.state == State::Frozen;
             return Intent::Keep(if is_frozen { KeepReason::Frozen } else { KeepReason::NotRendered });
@@ -97,7 +96,7 @@ impl Pruner<'_> {
         let remove = |awaits_replacement| Intent::Remove(Removing { reason, awaits_replacement });
         let has_lost_policy = placed.claimed().release.is_some() && placed.claimed().policy.is_none();
         let task = binding.spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster);
-        let is_unscheduled = binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
+        let is_unscheduled = binding.scheduling_failure().is_some();
         let is_moving = binding.spec.moving.as_ref().is_some_and(|moving| moving.from.contains_key(cluster));
         match (placed.state, task) {
             (State::Skipped, _) => Intent::Keep(KeepReason::Skipped),

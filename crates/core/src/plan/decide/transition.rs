@@ -30,9 +30,10 @@ pub fn transition(
     if member.cannot_list(kind) {
         return Some(Transition { is_left_as_it_is: true, ..Transition::default() });
     }
-    let is_retired = rendered.variants.iter().any(|variant| {
-        variant.to.placed.staged().is_retired() && variant.to.binding.destinations().any(|name| **name == *member.id)
-    });
+    let is_retired = rendered
+        .variants
+        .iter()
+        .any(|variant| variant.to.placed.staged().is_retired() && variant.to.binding.goes_to(&member.id));
     let mut transition = Transition { is_retired: is_retired && serves(kind), ..Transition::default() };
     let Some(copy) = cx.copy(&member.id, identity) else { return transition.is_retired.then_some(transition) };
     if let Some(work) = rendered.works.get(&member.id) {
@@ -60,8 +61,7 @@ pub fn transition(
             transition.is_evicted = true;
             transition.is_evicted_for_good |= own.any(|task| task.purge_mode == PurgeMode::Never);
         }
-        transition.is_unplaced |=
-            binding.status.conditions.iter().any(|found| found.kind == "Scheduled" && !found.holds());
+        transition.is_unplaced |= binding.scheduling_failure().is_some();
     }
     (transition != Transition::default()).then_some(transition)
 }

@@ -58,9 +58,7 @@ impl RenderedVariant {
 
     pub fn is_withheld_from(&self, cluster: &str) -> bool {
         let staged = self.to.placed.staged();
-        !staged.is_retired()
-            && staged.is_absent_from(cluster)
-            && self.to.binding.destinations().any(|name| name == cluster)
+        !staged.is_retired() && staged.is_absent_from(cluster) && self.to.binding.goes_to(cluster)
     }
 }
 

@@ -47,7 +47,7 @@ impl<'a> Template<'a> {
     }
 
     fn is_sent_to(self, cluster: &str) -> bool {
-        self.binding.destinations().any(|name| name == cluster)
+        self.binding.goes_to(cluster)
     }
 }
 

@@ -84,9 +84,7 @@ fn shares_after(head: Revision, identity: &Identity, before: &Shares) -> Shares 
 }
 
 fn scheduling_failure(revision: Revision, identity: &Identity) -> Option<String> {
-    let mut conditions = revision.plan.bindings_of(identity).flat_map(|binding| &binding.status.conditions);
-    let failed = conditions.find(|condition| condition.kind == "Scheduled" && !condition.holds())?;
-    Some(failed.message.clone())
+    revision.plan.bindings_of(identity).find_map(|binding| binding.scheduling_failure()).map(str::to_owned)
 }
 
 fn gains_policy(base: Revision, head: Revision, identity: &Identity) -> bool {
