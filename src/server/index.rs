@@ -134,8 +134,12 @@ impl Item {
         })
     }
 
-    /// `None` if the plan has no such cluster.
+    /// `None` if the plan has no such cluster, or another of the chart's workloads takes this one's place there.
     fn cell(&self, binding: &Binding, cluster: &String, snapshot: &Snapshot) -> Option<Cell> {
+        let has_stand_in = self.template.part.as_ref().is_some_and(|part| part.stand_ins.contains_key(cluster));
+        if has_stand_in && !binding.spec.held_at.contains_key(cluster) {
+            return None;
+        }
         let statuses = &binding.status.aggregated_status;
         let position = statuses.binary_search_by(|status| status.cluster_name.cmp(cluster));
         let status = position.ok().map(|position| &statuses[position]);
@@ -249,6 +253,12 @@ impl Index {
                 } else {
                     self.totals.insert(name.clone(), ClusterTotals { copies: 1, cell });
                 }
+            }
+            let has_stand_ins = item.template.part.as_ref().is_some_and(|part| !part.stand_ins.is_empty());
+            let is_placed = item.binding.as_ref().is_some_and(|binding| !binding.spec.clusters.is_empty());
+            // Only its stand-ins run, and each of them is an item.
+            if worst.is_none() && has_stand_ins && is_placed {
+                continue;
             }
             item.state = worst.unwrap_or(State::Undeployed);
             if !unhealthy.is_empty() {

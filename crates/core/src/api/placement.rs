@@ -228,6 +228,11 @@ impl Placement {
         }
     }
 
+    /// Whether it may leave out a cluster that qualifies, by a spread constraint or for an earlier affinity.
+    pub(crate) fn picks_among_clusters(&self) -> bool {
+        self.cluster_affinities.len() > 1 || !self.enforced_spread().is_empty()
+    }
+
     /// The affinities to try, in order. There is always at least one.
     pub fn terms(&self) -> Vec<AffinityTerm> {
         if self.cluster_affinities.is_empty() {

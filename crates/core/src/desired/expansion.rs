@@ -11,6 +11,7 @@ use super::context::scope_defined_by;
 use super::definitions::Definition;
 use super::lists::{Differences, Splicer};
 use super::services::{DerivedServices, bears_on_services};
+use super::stand_ins::{RenderTemplates, stand_ins};
 use super::state::{Desired, Scopes};
 use super::template::{Release, ReleaseObject, RenderedRelease, Template};
 use crate::api::identity::{BindingKey, GroupKind, Identity};
@@ -229,7 +230,7 @@ impl Expanded {
         let mut scopes = Scopes::new();
         let Some(base) = &rendering.base else { return Self { rendering, scopes, templates: BTreeMap::new() } };
         let rendered = &rendering.rendered;
-        let mut by_render: HashMap<*const Render, BTreeMap<Identity, Arc<Template>>> = HashMap::new();
+        let mut by_render: HashMap<*const Render, RenderTemplates> = HashMap::new();
         for render in rendering.renders() {
             by_render.entry(Arc::as_ptr(render)).or_insert_with(|| {
                 let mut templates = BTreeMap::new();
@@ -246,6 +247,16 @@ impl Expanded {
         }
         let is_all_known =
             !rendered.clusters.is_empty() && rendered.clusters.values().all(|render| render.done().is_some());
+        let in_base = &by_render[&Arc::as_ptr(base)];
+        let pairs: HashMap<_, _> = by_render.iter().map(|(render, own)| (*render, stand_ins(in_base, own))).collect();
+        let mut stand_ins_of: BTreeMap<&Identity, BTreeMap<String, Identity>> = BTreeMap::new();
+        let mut originals_of = stand_ins_of.clone();
+        for (cluster, render) in &rendered.clusters {
+            for (original, stand_in) in render.done().into_iter().flat_map(|render| &pairs[&Arc::as_ptr(render)]) {
+                stand_ins_of.entry(original).or_default().insert(cluster.clone(), stand_in.clone());
+                originals_of.entry(stand_in).or_default().insert(cluster.clone(), original.clone());
+            }
+        }
         let mut templates = BTreeMap::new();
         for identity in by_render.values().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
             let in_render = |render: &Arc<Render>| by_render[&Arc::as_ptr(render)].get(identity).cloned();
@@ -256,7 +267,7 @@ impl Expanded {
                 .collect();
             let in_base = in_render(base);
             let in_any = cluster_templates.values().flatten().next().cloned();
-            if in_any.is_none() && is_all_known {
+            if in_any.is_none() && is_all_known && !stand_ins_of.contains_key(identity) {
                 continue;
             }
             let part = ReleaseObject {
@@ -265,6 +276,8 @@ impl Expanded {
                 is_in_base: in_base.is_some(),
                 is_shared: false,
                 cluster_templates,
+                stand_ins: stand_ins_of.remove(identity).unwrap_or_default(),
+                originals: originals_of.remove(identity).unwrap_or_default(),
             };
             if let Some(model) = in_base.or(in_any) {
                 templates.insert(identity.clone(), Arc::new(Template { part: Some(part), ..Template::clone(&model) }));

@@ -20,6 +20,7 @@ pub mod manifest;
 mod prerequisites;
 mod renderer;
 mod services;
+mod stand_ins;
 mod state;
 mod template;
 mod template_checks;

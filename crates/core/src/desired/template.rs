@@ -150,6 +150,10 @@ pub struct ReleaseObject {
     pub is_shared: bool,
     /// For each cluster that the release is rendered for, that cluster's version of the object, if there is one.
     pub cluster_templates: BTreeMap<String, Option<Arc<Template>>>,
+    /// For each cluster whose render has this workload under another kind, name or namespace, its identity there.
+    pub stand_ins: BTreeMap<String, Identity>,
+    /// The reverse: for each cluster, the workload whose place this one takes there.
+    pub originals: BTreeMap<String, Identity>,
 }
 
 impl ReleaseObject {

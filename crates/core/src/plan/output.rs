@@ -41,7 +41,7 @@ pub struct Plan {
 pub struct Bound {
     pub binding: Arc<Binding>,
     pub template: Arc<Template>,
-    /// Destinations that run a version without it.
+    /// Destinations that run a version without it, or a stand-in.
     pub absent: BTreeSet<String>,
     /// The fields of its status that its policy hands to the next cluster in a failover.
     pub preserved_state: Vec<JsonPath>,

@@ -13,6 +13,7 @@ use super::rollout::target::{Basis, RolloutTarget};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::{ClusterId, RolloutId};
+use crate::api::marks::Stamp;
 
 #[derive(PartialEq)]
 pub struct Staged {
@@ -57,8 +58,32 @@ impl Staged {
         self.rollout.as_ref()?.pins.get(cluster)
     }
 
+    /// Whether a cluster gets no copy, even if the binding names it.
     pub fn is_absent_from(&self, cluster: &str) -> bool {
-        self.pin(cluster) == Some(&Pin::Absent)
+        self.pin(cluster) == Some(&Pin::Absent) || self.stand_in(cluster).is_some()
+    }
+
+    /// The workload that its chart renders in its place for a cluster. That one runs this one's share there.
+    pub fn stand_in(&self, cluster: &str) -> Option<&Identity> {
+        if self.pin(cluster) == Some(&Pin::Unknown) {
+            return None;
+        }
+        self.claimed_on(cluster).template.part.as_ref()?.stand_ins.get(cluster)
+    }
+
+    /// The workload that it is the stand-in for on a cluster.
+    pub fn original(&self, cluster: &str) -> Option<&Identity> {
+        self.claimed_on(cluster).template.part.as_ref()?.originals.get(cluster)
+    }
+
+    /// Which of a cluster's objects shows how it is doing there.
+    pub fn identity_on(&self, cluster: &str) -> &Identity {
+        self.stand_in(cluster).unwrap_or(&self.claimed.key.identity)
+    }
+
+    /// Whether a cluster's copy is there by this template's own binding. A stand-in is marked as a dependency too.
+    pub fn has_scheduled(&self, cluster: &str, stamp: &Stamp) -> bool {
+        !stamp.dependency || self.stand_in(cluster).is_some()
     }
 
     pub fn claimed_on(&self, cluster: &str) -> &Claimed {
@@ -70,6 +95,11 @@ impl Staged {
         let forms = self.claimed.template.part.iter().flat_map(|part| &part.cluster_templates);
         let lacking = forms.filter(|(_, form)| form.is_none()).map(|(name, _)| name);
         lacking.filter(|name| matches!(self.pin(name), None | Some(Pin::Absent)))
+    }
+
+    /// Those of them on which nothing takes its place.
+    pub fn left_out_on(&self) -> impl Iterator<Item = &String> {
+        self.unrendered_on().filter(|name| self.stand_in(name).is_none())
     }
 }
 

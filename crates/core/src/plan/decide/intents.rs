@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::decided::{Decided, Decisions, Intent};
 use super::departures::{Departures, arrival, comeback};
-use super::progress::finish_binding;
+use super::progress::{finish_binding, wanted_on};
 use super::spare::Pruner;
 use super::transition::transition;
 use crate::api::binding::Binding;
@@ -83,8 +83,9 @@ fn decide(cx: &Reads, earlier: Earlier, identity: &ObjectId) -> Option<Decided> 
     };
     let mut bindings = Vec::new();
     for variant in rendered.into_iter().flat_map(|rendered| &rendered.variants) {
-        let mut binding = finish_binding(cx, &decided, variant);
-        let is_up_on = |cluster: &str| !fleet.is_down(cluster) && decided.wanted_on(cluster).is_up(cx);
+        let mut binding = finish_binding(cx, renders, &decided, variant);
+        let is_up_on =
+            |cluster: &str| !fleet.is_down(cluster) && wanted_on(cx, renders, &decided, variant, cluster).is_up(cx);
         let (since, found) = arrival(cx, departures, variant, is_up_on).unzip();
         let found = found.or_else(|| comeback(variant, is_up_on));
         binding.spec.replacing_since = since;

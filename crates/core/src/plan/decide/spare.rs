@@ -1,6 +1,7 @@
 //! The intent for a live copy that has no work. Only one that the plan positively does not want is removed.
 
 use super::decided::{Intent, KeepReason, RemoveReason, Removing};
+use super::departures::serves;
 use crate::api::identity::Identity;
 use crate::api::propagation::PurgeMode;
 use crate::plan::current::Wanted;
@@ -10,6 +11,7 @@ use crate::plan::observed::ObservedObject;
 use crate::plan::place::recall::State;
 use crate::plan::render::works::{Rendered, RenderedVariant, Renders};
 use crate::plan::rollout::pin::Pins;
+use crate::plan::stage::Pin;
 use crate::plan::work::WaitReason;
 
 pub struct Pruner<'a> {
@@ -30,15 +32,21 @@ impl Pruner<'_> {
             return Intent::Keep(KeepReason::OtherScope);
         }
         let variants = self.rendered.into_iter().flat_map(|rendered| &rendered.variants);
-        let variants: Vec<_> = variants.filter(|variant| !variant.to.placed.staged().is_absent_from(cluster)).collect();
+        let variants: Vec<_> =
+            variants.filter(|variant| variant.to.placed.staged().pin(cluster) != Some(&Pin::Absent)).collect();
         if variants.is_empty() {
             return match self.doubt(cluster, &copy.stamp.release).or_else(|| self.locked_successor(cluster)) {
                 Some(reason) => Intent::Keep(reason),
-                None => Intent::Remove(Removing { reason: RemoveReason::LeftGit, awaits_replacement: false }),
+                None => {
+                    // The gate finds the successor of a workload that was scheduled, but not that of a stand-in.
+                    let awaits_replacement = copy.stamp.dependency && self.awaits_newer_workload(cluster, copy);
+                    Intent::Remove(Removing { reason: RemoveReason::LeftGit, awaits_replacement })
+                }
             };
         }
-        let is_meant_for_here =
-            |variant: &&&RenderedVariant| variant.untouched.contains(cluster) || variant.to.binding.goes_to(cluster);
+        let is_meant_for_here = |variant: &&&RenderedVariant| {
+            variant.untouched.contains(cluster) || variant.to.clusters().any(|destination| destination == cluster)
+        };
         if let Some(variant) = variants.iter().find(is_meant_for_here) {
             let is_frozen = variant.to.placed.state == State::Frozen;
             return Intent::Keep(if is_frozen { KeepReason::Frozen } else { KeepReason::NotRendered });
@@ -90,6 +98,10 @@ impl Pruner<'_> {
     }
 
     fn intent_under(&self, variant: &RenderedVariant, cluster: &str, copy: &ObservedObject) -> Intent {
+        // A stand-in stays and goes by its original's binding.
+        let original = self.original_of(variant, cluster);
+        let is_dependency = copy.stamp.dependency && original.is_none();
+        let variant = original.unwrap_or(variant);
         let placed = &variant.to.placed;
         let binding = &variant.to.binding;
         let reason = variant.to.evicted.get(cluster).map_or(RemoveReason::Moved, |time| RemoveReason::Evicted(*time));
@@ -98,27 +110,61 @@ impl Pruner<'_> {
         let task = binding.spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster);
         let is_unscheduled = binding.scheduling_failure().is_some();
         let is_moving = binding.spec.moving.as_ref().is_some_and(|moving| moving.from.contains_key(cluster));
+        let is_unrendered = original.is_none() && placed.staged().unrendered_on().any(|name| name == cluster);
+        let is_displaced = is_unrendered && binding.goes_to(cluster);
+        let awaits_newer_workload = || is_unrendered && self.awaits_newer_workload(cluster, copy);
         match (placed.state, task) {
             (State::Skipped, _) => Intent::Keep(KeepReason::Skipped),
             (State::Frozen, _) => Intent::Keep(KeepReason::Frozen),
             _ if has_lost_policy && !placed.follows_release => Intent::Keep(KeepReason::NoPolicy),
-            _ if copy.stamp.dependency && self.may_belong_to_a_chart(cluster, "") => {
-                Intent::Keep(KeepReason::ChartUnrendered)
-            }
-            _ if copy.stamp.dependency => remove(false),
+            _ if is_dependency && self.may_belong_to_a_chart(cluster, "") => Intent::Keep(KeepReason::ChartUnrendered),
+            _ if is_dependency => remove(awaits_newer_workload()),
             (State::Unclaimed, _) => Intent::Keep(KeepReason::NoPolicy),
             (_, Some(task)) if task.purge_mode == PurgeMode::Directly => remove(false),
             (_, Some(_)) => Intent::Keep(KeepReason::Evicting),
             _ if is_unscheduled => Intent::Keep(KeepReason::Unschedulable),
-            _ => remove(is_moving || !self.is_replaced(variant)),
+            _ if is_displaced => remove(self.awaits_stand_in(variant, cluster, copy)),
+            _ => remove(is_moving || !self.is_replaced(variant) || awaits_newer_workload()),
         }
+    }
+
+    fn original_of(&self, variant: &RenderedVariant, cluster: &str) -> Option<&RenderedVariant> {
+        let placed = &variant.to.placed;
+        let original = self.renders.get(self.cx, placed.staged().original(cluster)?)?;
+        original.variants.iter().find(|original| original.to.placed.leads(placed))
+    }
+
+    fn must_serve_on(&self, copy: &ObservedObject) -> bool {
+        serves(&self.identity.kind) && copy.serves_more_than(0) && self.cx.settings().moves.make_before_break
+    }
+
+    fn awaits_stand_in(&self, variant: &RenderedVariant, cluster: &str, copy: &ObservedObject) -> bool {
+        let Some(stand_in) = variant.stand_in_on(self.cx, self.renders, cluster) else { return false };
+        stand_in.work.is_none() || self.must_serve_on(copy) && !stand_in.is_up(self.cx)
+    }
+
+    /// For a workload that the cluster's render no longer has: whether one that came to its release later is not up.
+    fn awaits_newer_workload(&self, cluster: &str, copy: &ObservedObject) -> bool {
+        let cx = self.cx;
+        if copy.stamp.release.is_empty() || !self.must_serve_on(copy) {
+            return false;
+        }
+        let objects = self.renders.tagged(cx, Topic::Release(&copy.stamp.release));
+        objects.filter(|(identity, _)| serves(&identity.kind)).any(|(identity, rendered)| {
+            let Some(work) = rendered.works.get(cluster) else { return false };
+            let is_newer = cx.copy(cluster, identity).is_none_or(|other| other.created > copy.created);
+            is_newer && !Wanted { cluster, identity, work: Some(work) }.is_up(cx)
+        })
     }
 
     /// A move rests on the receivers' own word that they have the template.
     fn is_replaced(&self, variant: &RenderedVariant) -> bool {
+        let identity = &variant.claimed().key.identity;
+        let rendered = self.renders.get(self.cx, identity);
         let has_it = |cluster: &str| {
-            let work = self.rendered.and_then(|rendered| rendered.works.get(cluster));
-            Wanted { cluster, identity: self.identity, work: work.map(|work| &**work) }.current_copy(self.cx).is_some()
+            let work = rendered.and_then(|rendered| rendered.works.get(cluster));
+            let own = Wanted { cluster, identity, work: work.map(|work| &**work) };
+            variant.stand_in_on(self.cx, self.renders, cluster).unwrap_or(own).current_copy(self.cx).is_some()
         };
         let targets = &variant.to.binding.spec.clusters;
         let has_every_share =

@@ -7,6 +7,7 @@ use super::links::{LinkTable, Links, Pull};
 use crate::api::binding::Binding;
 use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
+use crate::api::taint::Effect;
 use crate::plan::catalog::references::nearest;
 use crate::plan::engine::{ObjectId, Reads, Ref, Topic};
 use crate::plan::fleet::Fleet;
@@ -54,10 +55,10 @@ pub fn destinations(cx: &Reads, table: &LinkTable, identity: &Identity, variants
     let mut all = Vec::new();
     for placed in variants {
         let mut links = release_links(cx, table, placed);
+        let mut required = clusters_with_no_workload(cx, placed, &links);
         for (object, row) in &naming {
             links.extend(row.iter().filter_map(|from| link_to(placed, variants, object, from)));
         }
-        let mut required = None;
         if let Some(shared) = shared {
             let providers = chosen(cx.fleet(), &shared.spec.providers());
             required = Some(&providers | &chosen(cx.fleet(), &shared.spec.consumers()));
@@ -88,6 +89,29 @@ fn release_links<'t>(cx: &Reads, table: &'t LinkTable, placed: &Placed) -> Vec<L
         }
     }
     links
+}
+
+/// A cluster whose render has none of the release's workloads gets the other objects by the release's policy, as with
+/// a chart that has no workload at all. A policy that picks among clusters has picked one with the workloads instead.
+fn clusters_with_no_workload<'a>(cx: &Reads<'a>, placed: &Placed, leaders: &[Link]) -> Option<BTreeSet<&'a ClusterId>> {
+    let claimed = placed.claimed();
+    let placement = &claimed.policy.as_ref()?.spec.placement;
+    let left_out_on = &leaders.first()?.from.left_out_on;
+    if left_out_on.is_empty() || !claimed.inherits || placement.picks_among_clusters() {
+        return None;
+    }
+    let terms = placement.terms();
+    let mut clusters = BTreeSet::new();
+    for member in left_out_on.iter().filter_map(|name| cx.fleet().get(name)) {
+        let has_no_workload = leaders.iter().all(|leader| leader.from.left_out_on.contains(&*member.id));
+        let is_chosen = terms.iter().any(|term| term.affinity.matches(&member.cluster));
+        let is_newcomer = || cx.copy(&member.id, &claimed.key.identity).is_none();
+        let mut taints = member.cluster.spec.taints.iter().filter(|taint| taint.repels(&placement.cluster_tolerations));
+        if has_no_workload && is_chosen && !taints.any(|taint| taint.effect == Effect::NoExecute || is_newcomer()) {
+            clusters.insert(&member.id);
+        }
+    }
+    Some(clusters)
 }
 
 fn link_to<'t>(placed: &Placed, variants: &[Arc<Placed>], object: &'t ObjectId, from: &'t Links) -> Option<Link<'t>> {
@@ -143,6 +167,11 @@ fn follow<'a>(
     if matches!(placed.state, State::Unclaimed | State::Bound) {
         let mut clusters = required.unwrap_or_default();
         clusters.retain(|name| binding.target(name).is_none());
+        // A stand-in goes only where its original is scheduled, whatever the release's other workloads do.
+        clusters.retain(|name| {
+            let mut originals = links.iter().filter(|link| placed.staged().original(name) == Some(&**link.object));
+            originals.all(|original| original.from.pull.clusters.contains(name))
+        });
         let unrendered: BTreeSet<&str> = placed.staged().unrendered_on().map(String::as_str).collect();
         let names = clusters.into_iter().filter(|name| !unrendered.contains(&***name));
         let required_on: Vec<_> = names.map(|name| name.to_string()).collect();
@@ -150,6 +179,7 @@ fn follow<'a>(
             Arc::make_mut(&mut binding).spec.required_on = required_on;
         }
     }
-    let users = links.iter().map(|link| link.object.clone()).collect();
+    let stand_ins = links.iter().flat_map(|link| &link.from.stand_ins).filter(|user| ***user != claimed.key.identity);
+    let users = links.iter().map(|link| link.object).chain(stand_ins).cloned().collect();
     Destinations { placed: Ref::to(placed), binding, evicted, overwrite, preserve, users }
 }

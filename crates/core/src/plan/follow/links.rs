@@ -33,6 +33,10 @@ pub struct Links {
     pub takes_references_along: bool,
     pub derived_services: Box<[BindingKey]>,
     leads: Option<Topic<'static>>,
+    /// For a release's workload, those that take its place on some clusters.
+    pub stand_ins: BTreeSet<ObjectId>,
+    /// For a release's workload, the clusters whose render has neither it nor a stand-in.
+    pub left_out_on: BTreeSet<String>,
     pub pull: Pull,
 }
 
@@ -110,6 +114,13 @@ fn links(cx: &Reads, interpretations: &Interpretations, placements: &Placements,
         pull.clusters.sort();
         pull.clusters.dedup();
     }
+    let mut stand_ins = BTreeSet::new();
+    let mut left_out_on = BTreeSet::new();
+    if leads.is_some() {
+        let all = claimed.template.part.iter().flat_map(|part| part.stand_ins.values());
+        stand_ins.extend(all.cloned().map(ObjectId::from));
+        left_out_on.extend(placed.staged().left_out_on().cloned());
+    }
     Some(Links {
         key: claimed.key.clone(),
         file: claimed.template.file.clone(),
@@ -117,6 +128,8 @@ fn links(cx: &Reads, interpretations: &Interpretations, placements: &Placements,
         takes_references_along: claimed.policy.as_ref().is_some_and(|policy| policy.spec.propagates_dependencies()),
         derived_services: derived_services.into_iter().collect(),
         leads,
+        stand_ins,
+        left_out_on,
         pull,
     })
 }

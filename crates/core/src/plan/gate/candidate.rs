@@ -86,7 +86,7 @@ pub fn candidates(view: ClusterView) -> Candidates {
     let mut candidates = Candidates::new();
     for (decided, intent, copy) in view.intents() {
         if let Intent::Remove(removing) = intent {
-            let awaited = removing.awaits_replacement.then(|| "its replacement on another cluster".to_owned());
+            let awaited = removing.awaits_replacement.then(|| "its replacement".to_owned());
             let candidate = Candidate { decided, copy, reason: removing.reason, is_kept: false, hold: None, awaited };
             candidates.insert(&decided.identity, candidate);
         }

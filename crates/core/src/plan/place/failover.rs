@@ -155,7 +155,7 @@ fn leave_tainted_clusters(scheduler: &mut Scheduler) {
 
 fn leave_unhealthy_copies(scheduler: &mut Scheduler) {
     let cx = scheduler.cx;
-    let identity = scheduler.identity();
+    let staged = scheduler.staged;
     let targets = &mut scheduler.binding.spec.clusters;
     let Some(stated) = &scheduler.policy.spec.failover.application else {
         for target in targets {
@@ -170,7 +170,8 @@ fn leave_unhealthy_copies(scheduler: &mut Scheduler) {
         if !member.is_answering() || !member.is_listed() {
             continue;
         }
-        let is_unhealthy = cx.copy(&member.id, identity).is_some_and(|c| c.health == Health::Unhealthy && !c.paused);
+        let copy = cx.copy(&member.id, staged.identity_on(&member.id));
+        let is_unhealthy = copy.is_some_and(|c| c.health == Health::Unhealthy && !c.paused);
         if !is_unhealthy || member.is_paused {
             target.unhealthy_since = None;
             continue;
@@ -306,13 +307,14 @@ fn deschedule(scheduler: &mut Scheduler) {
 fn stuck_replicas(scheduler: &Scheduler, cluster: &str, assigned: u32, last_move: Timestamp) -> u32 {
     let cx = scheduler.cx;
     let is_answering = cx.fleet().get(cluster).is_some_and(Member::is_answering);
-    let Some(copy) = cx.copy(cluster, scheduler.identity()) else { return 0 };
+    let identity = scheduler.staged.identity_on(cluster);
+    let Some(copy) = cx.copy(cluster, identity) else { return 0 };
     if !is_answering || copy.stamp.replicas != Some(assigned) || copy.paused {
         return 0;
     }
     // Counting from the last move keeps pods that it already dealt with from being counted again.
     let patience = cx.settings().descheduler.unschedulable_for.0;
-    let pods = cx.unschedulable_pods(cluster, scheduler.identity()).iter();
+    let pods = cx.unschedulable_pods(cluster, identity).iter();
     let stuck = pods.filter(|since| cx.is_due(after(last_move.max(**since), patience))).count();
     let unready = i64::from(assigned) - number(&copy.status["readyReplicas"]);
     (stuck as i64).min(unready).max(0) as u32

@@ -38,10 +38,11 @@ pub fn keep_serving_replicas(scheduler: &mut Scheduler, before: &Shares) -> BTre
         }
         let share = shares.get(name).copied().unwrap_or(0);
         let assumed = earlier.as_ref().and_then(|earlier| earlier.from.get(name)).or(before.get(name)).copied();
+        let identity = scheduler.staged.identity_on(name);
         let has_reported = member.can_tell_of(&identity.kind);
         let running = match cx.copy(name, identity) {
             _ if !has_reported => assumed,
-            Some(copy) if !copy.stamp.dependency && copy.serves_more_than(share) => {
+            Some(copy) if scheduler.staged.has_scheduled(name, &copy.stamp) && copy.serves_more_than(share) => {
                 Some(copy.stamp.kept.or(copy.stamp.replicas).or(assumed).unwrap_or(whole))
             }
             _ => None,
@@ -75,7 +76,9 @@ fn receivers(scheduler: &Scheduler, shares: &Shares, before: &Shares, earlier: O
     let is_short = |name: &str, share: u32| match cx.fleet().get(name) {
         Some(member) if member.is_down() => needs_every_cluster,
         Some(member) if member.is_silent() => true,
-        _ => cx.copy(name, &key.identity).is_none_or(|copy| copy.ready_replicas() < i64::from(share)),
+        _ => cx
+            .copy(name, scheduler.staged.identity_on(name))
+            .is_none_or(|copy| copy.ready_replicas() < i64::from(share)),
     };
     let mut receivers = Vec::new();
     for (name, share) in shares.iter().filter(|(_, share)| **share > 0) {

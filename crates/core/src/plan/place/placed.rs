@@ -46,6 +46,11 @@ impl Placed {
         self.interpreted.claimed()
     }
 
+    /// Whether it is a scheduled workload in the same variant of the same release as `other`.
+    pub fn leads(&self, other: &Self) -> bool {
+        self.interpreted.leads_release() && leaders_of(self.claimed()) == leaders_of(other.claimed())
+    }
+
     /// The count that Git asks for. `None` for a kind without replicas.
     pub fn replicas(&self) -> Option<u32> {
         self.workload.as_ref().map(|workload| workload.replicas)

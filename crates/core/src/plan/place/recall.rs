@@ -287,10 +287,10 @@ fn rebuild(cx: &Reads, interpreted: &Interpreted, is_only_variant: bool) -> Opti
     let mut binding = Binding::default();
     let mut is_division = true;
     for member in &cx.fleet().members {
-        let Some(copy) = cx.copy(&member.id, &key.identity) else { continue };
+        let Some(copy) = cx.copy(&member.id, interpreted.staged.identity_on(&member.id)) else { continue };
         let stamp = &copy.stamp;
         let is_of_another_variant = !is_only_variant && *stamp.path != *key.path;
-        if copy.terminating || stamp.dependency || is_of_another_variant {
+        if copy.terminating || !interpreted.staged.has_scheduled(&member.id, stamp) || is_of_another_variant {
             continue;
         }
         // Copies that disagree were caught in mid-change, so the placement counts as unknown.

@@ -125,7 +125,7 @@ impl Scheduler<'_> {
         let terms = self.policy.spec.placement.terms();
         for member in targets.iter().filter_map(|target| fleet.get(&target.name)) {
             let is_allowed = terms.iter().any(|term| schedule::tier_of(term, &member.cluster).is_ok());
-            if !is_allowed && self.cx.copy(&member.id, self.identity()).is_none() {
+            if !is_allowed && self.cx.copy(&member.id, self.staged.identity_on(&member.id)).is_none() {
                 self.unvouched.insert(member.id.clone());
             }
         }
@@ -163,6 +163,11 @@ impl Scheduler<'_> {
             let Some(capacity) = self.shared.totals.capacity_digests.of(self.cx, &target.name) else { continue };
             if target.replicas > had {
                 added.push((target.name.as_str().into(), target.replicas - had));
+            }
+            // Only the template's own status ends a reservation, and it has none where a stand-in runs.
+            if self.staged.stand_in(&target.name).is_some() {
+                target.reserved = None;
+                continue;
             }
             let carried = target.reserved.take().map_or(0, |reserved| reserved.replicas);
             let replicas = carried.saturating_add(target.replicas).saturating_sub(had).min(target.replicas);

@@ -111,7 +111,7 @@ impl<'a> Scheduler<'a> {
         for name in evicted.chain(&run.evicting) {
             barred.insert(name.clone(), Reason::Evicted);
         }
-        for name in self.staged.unrendered_on() {
+        for name in self.staged.left_out_on() {
             barred.insert(name.clone(), Reason::NotInChart);
         }
         barred

@@ -10,6 +10,7 @@ use crate::desired::{ClusterRender, Template};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::follow::destinations::Destinations;
 use crate::plan::place::failover;
+use crate::plan::place::placed::Placed;
 
 /// What one cluster's copy is rendered from.
 #[derive(Clone, Copy)]
@@ -40,22 +41,23 @@ pub struct RenderKey<'a> {
 }
 
 impl<'a> RenderKey<'a> {
-    pub fn new(to: &Destinations, input: RenderInput<'a>, completions: Option<u64>) -> Self {
+    /// `scheduled` is the object's own placement, or for a stand-in its original's.
+    pub fn new(to: &Destinations, scheduled: &Placed, input: RenderInput<'a>, completions: Option<u64>) -> Self {
         let RenderInput { claimed, template, cluster } = input;
-        let share = share(to, input);
-        let moving = to.binding.spec.moving.as_ref();
-        let kept = if to.placed.is_divided { moving.and_then(|m| m.from.get(&cluster.name).copied()) } else { None };
-        let stamp = Stamp { kept, ..stamp(to, input, share) };
+        let share = share(to, scheduled, input);
+        let moving = scheduled.binding.spec.moving.as_ref();
+        let kept = if scheduled.is_divided { moving.and_then(|m| m.from.get(&cluster.name).copied()) } else { None };
+        let stamp = Stamp { kept, ..stamp(to, scheduled, input, share) };
         // A hook must be deleted to run again.
         let is_rerun = !stamp.change.is_empty() && template.identity.kind.runs_once();
         let is_kept_by_chart = claimed.release.is_some() && is_kept(&template.object);
-        let policy = to.placed.claimed().policy.as_ref();
+        let policy = scheduled.claimed().policy.as_ref();
         Self {
             basics: Basics::of(claimed, template, cluster),
-            replicas: share.map(|share| Replicas { count: kept.unwrap_or(share), is_share: to.placed.is_divided }),
+            replicas: share.map(|share| Replicas { count: kept.unwrap_or(share), is_share: scheduled.is_divided }),
             completions,
             stamp,
-            labels: policy.map(|policy| failover::inherited_labels(policy, &to.binding)).unwrap_or_default(),
+            labels: policy.map(|policy| failover::inherited_labels(policy, &scheduled.binding)).unwrap_or_default(),
             // Only its own annotation can have a Namespace adopted.
             overwrite: to.overwrite && !template.identity.kind.is_namespace(),
             preserve: !is_rerun && (to.preserve || is_kept_by_chart),
@@ -64,11 +66,11 @@ impl<'a> RenderKey<'a> {
 }
 
 /// The count to write on a cluster, apart from a move.
-fn share(to: &Destinations, input: RenderInput) -> Option<u32> {
+fn share(to: &Destinations, scheduled: &Placed, input: RenderInput) -> Option<u32> {
     let name = &input.cluster.name;
-    let target = to.binding.target(name)?;
-    let all = to.placed.replicas()?;
-    if to.placed.is_divided {
+    let target = scheduled.binding.target(name)?;
+    let all = scheduled.replicas()?;
+    if scheduled.is_divided {
         // A count from the status store never exceeds what Git asks for.
         return Some(target.replicas.min(all));
     }
@@ -81,13 +83,12 @@ fn share(to: &Destinations, input: RenderInput) -> Option<u32> {
     newest.object["spec"]["replicas"].as_u64()?.try_into().ok()
 }
 
-fn stamp(to: &Destinations, input: RenderInput, share: Option<u32>) -> Stamp {
-    let spec = &to.binding.spec;
+fn stamp(to: &Destinations, scheduled: &Placed, input: RenderInput, share: Option<u32>) -> Stamp {
+    let spec = &scheduled.binding.spec;
     let written = &input.claimed.template;
-    let is_scheduled_here = to.binding.target(&input.cluster.name).is_some();
     let mut stamp = Stamp {
-        path: spec.path.clone(),
-        dependency: !is_scheduled_here,
+        path: to.binding.spec.path.clone(),
+        dependency: to.binding.target(&input.cluster.name).is_none(),
         release: written.release_name(),
         after: written.prerequisites().map(|prerequisite| prerequisite.to_string()).collect(),
         ..Stamp::default()
@@ -98,10 +99,10 @@ fn stamp(to: &Destinations, input: RenderInput, share: Option<u32>) -> Stamp {
         let render = part.render_on(&input.cluster.name).and_then(ClusterRender::done);
         stamp.change = render.map(|render| render.output.short()).unwrap_or_default();
     }
-    if to.placed.is_stateful && is_scheduled_here {
-        stamp.replicas = if to.placed.is_divided { share } else { None };
+    if scheduled.is_stateful && scheduled.binding.target(&input.cluster.name).is_some() {
+        stamp.replicas = if scheduled.is_divided { share } else { None };
         stamp.placement = spec.placement_digest.clone();
-        stamp.affinity = to.binding.status.affinity_name.clone();
+        stamp.affinity = scheduled.binding.status.affinity_name.clone();
         stamp.template = spec.template_digest.clone();
         stamp.rebalancers = spec.rebalancers.clone();
     }

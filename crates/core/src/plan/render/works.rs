@@ -18,11 +18,12 @@ use crate::digest::Digest;
 use crate::plan::by_cluster::ByCluster;
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::catalog::contents::Contents;
+use crate::plan::current::Wanted;
 use crate::plan::engine::{ObjectId, Reads, Remark, Round, Row, Table, Topic};
 use crate::plan::fleet::Member;
 use crate::plan::follow::destinations::{Destinations, destinations};
 use crate::plan::follow::links::LinkTable;
-use crate::plan::place::placed::{Placements, placed};
+use crate::plan::place::placed::{Placed, Placements, placed};
 use crate::plan::place::recall::State;
 use crate::plan::stage::Pin;
 use crate::plan::work::{Manifest, Recreate, WaitReason, Work};
@@ -54,6 +55,13 @@ pub struct RenderedVariant {
 impl RenderedVariant {
     pub fn claimed(&self) -> &Claimed {
         self.to.placed.claimed()
+    }
+
+    /// The workload that takes its place on a cluster, with that one's work.
+    pub fn stand_in_on<'a>(&'a self, cx: &Reads, renders: &'a Renders, cluster: &'a str) -> Option<Wanted<'a>> {
+        let identity = self.to.placed.staged().stand_in(cluster)?;
+        let work = renders.get(cx, identity).and_then(|rendered| rendered.works.get(cluster));
+        Some(Wanted { cluster, identity, work: work.map(Arc::as_ref) })
     }
 
     pub fn is_withheld_from(&self, cluster: &str) -> bool {
@@ -95,7 +103,7 @@ pub fn run(round: &mut Round, renders: &mut Renders, contents: &Contents, placem
     renders.run_in_order(round, Vec::new(), |cx, identity, own| {
         let all = destinations(cx, links, identity, placed(cx, placements, identity)?);
         let last = own.peek(identity).map_or(&[][..], |last| &last.made);
-        let mut renderer = Renderer { cx, contents, last, made: BTreeMap::new(), works: Vec::new() };
+        let mut renderer = Renderer { cx, contents, placements, last, made: BTreeMap::new(), works: Vec::new() };
         let clashes = clashing_clusters(cx, &all);
         let variants = all.into_iter().map(|to| renderer.render_variant(to, &clashes)).collect();
         let made = renderer.made.into_iter().collect();
@@ -129,6 +137,7 @@ fn clashing_clusters(cx: &Reads, variants: &[Destinations]) -> BTreeSet<ClusterI
 struct Renderer<'a> {
     cx: &'a Reads<'a>,
     contents: &'a Contents,
+    placements: &'a Placements,
     last: &'a [(Digest, Made)],
     made: BTreeMap<Digest, Made>,
     works: Vec<(ClusterId, Arc<Work>)>,
@@ -159,8 +168,10 @@ impl Renderer<'_> {
     fn render_on(&mut self, to: &Destinations, member: &Member, completions: Option<u64>) -> Option<Made> {
         let cx = self.cx;
         let subject = to.placed.claimed();
+        let original = original_on(cx, self.placements, to, &member.id);
+        let scheduled = original.unwrap_or(&to.placed);
         let (claimed, cluster) = match to.placed.staged().pin(&member.id) {
-            _ if to.placed.unheard.contains(&member.id) => return None,
+            _ if scheduled.unheard.contains(&member.id) || scheduled.state == State::Frozen => return None,
             None => (subject, &member.cluster),
             Some(Pin::At { claimed, cluster }) => (&**claimed, cluster),
             Some(Pin::Absent | Pin::Unknown) => return None,
@@ -170,7 +181,7 @@ impl Renderer<'_> {
             return None;
         };
         let input = RenderInput { claimed, template, cluster };
-        let key = RenderKey::new(to, input, completions);
+        let key = RenderKey::new(to, scheduled, input, completions);
         let digest = Digest::of_hashed((cx.fleet().settings_digest, &key));
         let made = if cx.is_explained(&subject.key.identity) {
             explain_values(cx, self.contents, subject, &member.cluster);
@@ -180,7 +191,7 @@ impl Renderer<'_> {
         };
         self.made.insert(digest, made.clone());
 
-        let work = work(cx, to, template, member, made.manifest.clone());
+        let work = work(cx, to, scheduled, template, member, made.manifest.clone());
         let shared =
             self.works.last().filter(|(_, last)| Arc::ptr_eq(&last.manifest, &work.manifest) && **last == work);
         let work = shared.map_or_else(|| Arc::new(work.clone()), |(_, last)| last.clone());
@@ -192,6 +203,15 @@ impl Renderer<'_> {
         let from_last = || Some(&self.last[self.last.binary_search_by_key(&key, |(known, _)| *known).ok()?].1);
         self.made.get(&key).or_else(from_last).filter(|made| !made.has_warnings).cloned()
     }
+}
+
+/// For a stand-in, the workload whose share it runs on a cluster.
+fn original_on<'p>(cx: &Reads, placements: &'p Placements, to: &Destinations, cluster: &str) -> Option<&'p Placed> {
+    let identity = to.placed.staged().original(cluster)?;
+    if to.binding.target(cluster).is_some() {
+        return None;
+    }
+    placed(cx, placements, identity)?.iter().map(Arc::as_ref).find(|original| original.leads(&to.placed))
 }
 
 fn divide_completions(to: &Destinations) -> BTreeMap<&str, u64> {
@@ -238,7 +258,14 @@ fn explain_values(cx: &Reads, contents: &Contents, claimed: &Claimed, cluster: &
     }
 }
 
-fn work(cx: &Reads, to: &Destinations, template: &Template, member: &Member, manifest: Arc<Manifest>) -> Work {
+fn work(
+    cx: &Reads,
+    to: &Destinations,
+    scheduled: &Placed,
+    template: &Template,
+    member: &Member,
+    manifest: Arc<Manifest>,
+) -> Work {
     let claimed = to.placed.claimed();
     let needs_key = manifest.is_sealed || manifest.is_generated;
     // Offline, a missing key is the ordinary case.
@@ -248,8 +275,9 @@ fn work(cx: &Reads, to: &Destinations, template: &Template, member: &Member, man
         let hint = "give a key that fits with --sops-age-key-file; until then its copies stay as they are";
         claimed.fail(cx, Code::SecretLocked, locked, hint);
     }
-    let purging = to.binding.spec.graceful_eviction_tasks.iter().find(|task| task.purge_mode == PurgeMode::Directly);
-    let hold = if claimed.policy.as_ref().is_some_and(|policy| policy.spec.suspension.covers(&member.id)) {
+    let purging =
+        scheduled.binding.spec.graceful_eviction_tasks.iter().find(|task| task.purge_mode == PurgeMode::Directly);
+    let hold = if scheduled.claimed().policy.as_ref().is_some_and(|policy| policy.spec.suspension.covers(&member.id)) {
         Some(WaitReason::Suspended)
     } else if let Some(task) = purging {
         Some(WaitReason::AwaitingRemoval(task.from_cluster.clone()))

@@ -23,6 +23,7 @@ mod scheduling;
 mod selectors;
 mod shop;
 mod simulation;
+mod stand_ins;
 mod traffic;
 mod world;
 

@@ -226,6 +226,7 @@ impl Repository {
                 (&app, "/spec/template/spec/containers/7/image", json!("v9")),
                 (&chart, "/spec/values/tag", json!("v3")),
                 (&chart, "/spec/values/without", json!("r0-web")),
+                (&chart, "/spec/targetNamespace", json!("shop")),
             ];
             let (object, path, value) = self.pick(name, "change", &changes);
             let cluster = self.pick(name, "cluster", &CLUSTERS[..3]);

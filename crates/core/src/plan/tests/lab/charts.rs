@@ -42,14 +42,15 @@ impl Charts for FakeCharts {
             }
         }
         let mut renders = self.renders.borrow_mut();
-        let render = renders.entry(Digest::of(&(identity, &manifests))).or_insert_with(|| {
+        let namespace = spec.target_namespace.as_deref().unwrap_or(&identity.namespace);
+        let render = renders.entry(Digest::of(&(identity, namespace, &manifests))).or_insert_with(|| {
             let mut problems = Vec::new();
             let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
             assert_eq!(problems, []);
             Arc::new(Render {
                 chart: ChartVersion { version: spec.chart.version.clone(), ..ChartVersion::default() },
                 output: Digest::of_bytes(&manifests),
-                namespace: identity.namespace.to_string(),
+                namespace: namespace.into(),
                 objects,
                 locked: None,
                 runs_install_hooks: true,

@@ -192,6 +192,17 @@ impl Lab {
         images.join(" ")
     }
 
+    /// As `Deployment default/web=2, Service default/front`.
+    pub fn contents(&self, cluster: &str) -> String {
+        let describe = |(identity, object): (&Identity, &Value)| match object["spec"]["replicas"].as_u64() {
+            Some(count) => format!("{identity}={count}"),
+            None => identity.to_string(),
+        };
+        let mut objects: Vec<_> = self.members[cluster].objects.iter().map(describe).collect();
+        objects.sort();
+        objects.join(", ")
+    }
+
     /// Why each deletion is held, by the object's name.
     pub fn held(&self, cluster: &str) -> BTreeMap<&str, BrakeReason> {
         self.plan().clusters[cluster].held.iter().map(|(identity, reason)| (&*identity.name, reason.clone())).collect()

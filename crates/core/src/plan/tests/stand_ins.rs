@@ -1,0 +1,168 @@
+//! Releases whose workloads an override gives another kind, name or namespace on some cluster.
+
+use super::lab::Lab;
+use super::lab::objects::*;
+use super::*;
+use crate::api::progress::{RolloutState, RolloutStatus};
+
+const ORIGINAL: &str = "Deployment default/web=4, Service default/front";
+const RENAMED: &str = "Deployment default/site=4, Service default/front";
+const NAME: &str = "/spec/values/objects/0/metadata/name";
+const KIND: &str = "/spec/values/objects/0/kind";
+
+fn shop(tag: &str) -> Value {
+    release("shop", tag, &[workload("web", "TAG", 4), object("Service", "front")])
+}
+
+fn on_b(path: &str, value: &str) -> Vec<Value> {
+    vec![overriding("b", &shop(""), "b", path, value.into())]
+}
+
+fn lab_with(placement: &str, overrides: &[Value]) -> Lab {
+    let mut lab = Lab::new(&["a", "b"]);
+    let failover = yaml("{failover: {enabled: true, failureThreshold: 10s, evictionTimeout: 20s}}");
+    let fleet =
+        json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "Fleet", "metadata": {"name": "f"}, "spec": failover});
+    lab.write("fleet", &[fleet]);
+    lab.write("overrides", overrides);
+    lab.push("shop", &deployed(&[shop("v1")], &format!("placement: {{{placement}}}")));
+    lab.run(6);
+    lab
+}
+
+fn both(lab: &Lab) -> [String; 2] {
+    ["a", "b"].map(|cluster| lab.contents(cluster))
+}
+
+#[test]
+fn a_cluster_gets_what_its_render_makes() {
+    for (path, value, expected) in [
+        (NAME, "site", RENAMED),
+        (KIND, "StatefulSet", "Service default/front, StatefulSet default/web=4"),
+        (KIND, "DaemonSet", "DaemonSet default/web=4, Service default/front"),
+        ("/spec/targetNamespace", "other", "Deployment other/web=4, Service other/front"),
+        ("/spec/values/without", "web", "Service default/front"),
+    ] {
+        assert_eq!(both(&lab_with("", &on_b(path, value))), [ORIGINAL, expected], "{value}, from the start");
+        let mut lab = lab_with("", &[]);
+        lab.push("overrides", &on_b(path, value));
+        lab.run(8);
+        assert_eq!(both(&lab), [ORIGINAL, expected], "{value}");
+        assert_eq!(lab.plan().problems, [], "{value}");
+        lab.push("overrides", &[]);
+        lab.run(8);
+        assert_eq!(both(&lab), [ORIGINAL, ORIGINAL], "{value}, taken back");
+    }
+}
+
+#[test]
+fn the_old_workload_and_its_service_stay_until_the_new_one_is_healthy() {
+    let elsewhere = on_b("/spec/targetNamespace", "other");
+    for (before, after) in [(&[][..], &elsewhere[..]), (&elsewhere[..], &[][..])] {
+        let mut lab = lab_with("", before);
+        lab.log_after(1, "b");
+        lab.member("b").slow.insert("web".into());
+        lab.push("overrides", after);
+        assert_eq!(lab.log_after(8, "b"), "create front, create web");
+        lab.member("b").slow.clear();
+        assert_eq!(lab.log_after(8, "b"), "delete front, delete web");
+    }
+}
+
+#[test]
+fn a_stand_in_runs_its_clusters_share() {
+    let mut lab = lab_with(EVENLY, &on_b(NAME, "site"));
+    assert_eq!(both(&lab), [ORIGINAL, RENAMED].map(|contents| contents.replace('4', "2")));
+    lab.log_after(1, "b");
+    lab.restart();
+    lab.observed.bindings.clear();
+    assert_eq!(lab.log_after(5, "b"), "");
+    lab.member("a").is_down = true;
+    lab.run(10);
+    assert_eq!(lab.contents("b"), RENAMED);
+}
+
+#[test]
+fn a_workload_that_every_cluster_renames_is_still_divided() {
+    let overrides = ["a", "b"].map(|name| overriding(name, &shop(""), name, NAME, format!("web-{name}").into()));
+    let expected = ["a", "b"].map(|name| format!("Deployment default/web-{name}=2, Service default/front"));
+    assert_eq!(both(&lab_with(EVENLY, &overrides)), expected);
+}
+
+#[test]
+fn a_standby_gets_its_own_render_only_on_failover() {
+    let ordered = "clusterAffinities: [{affinityName: one, clusterNames: [a]}, {affinityName: two, clusterNames: [b]}]";
+    let mut lab = lab_with(ordered, &on_b(NAME, "site"));
+    assert_eq!(both(&lab), [ORIGINAL, ""]);
+    lab.member("a").is_down = true;
+    lab.run(10);
+    lab.member("a").is_down = false;
+    lab.run(10);
+    assert_eq!(both(&lab), ["", RENAMED]);
+}
+
+#[test]
+fn a_stand_in_serves_through_a_drain_or_a_move_until_the_original_is_healthy() {
+    let first_b = "clusterAffinities: [{affinityName: one, clusterNames: [b]}, {affinityName: two, clusterNames: [a]}]";
+    for is_drain in [true, false] {
+        let mut lab = lab_with(first_b, &on_b(NAME, "site"));
+        assert_eq!(both(&lab), ["", RENAMED]);
+        lab.member("a").slow.insert("web".into());
+        if is_drain {
+            lab.push("clusters/b", &[cluster("b", "taints: [{key: drain, effect: NoExecute}]")]);
+        } else {
+            let a_first = "placement: {clusterAffinities: [{affinityName: one, clusterNames: [a]}, \
+                           {affinityName: two, clusterNames: [b]}]}";
+            lab.push("shop", &deployed(&[shop("v1")], a_first));
+        }
+        lab.run(8);
+        assert_eq!(both(&lab), [ORIGINAL, RENAMED], "drain: {is_drain}");
+        lab.member("a").slow.clear();
+        lab.run(8);
+        assert_eq!(both(&lab), [ORIGINAL, ""], "drain: {is_drain}");
+    }
+}
+
+#[test]
+fn a_stand_in_goes_only_where_the_policy_that_names_its_original_says() {
+    let shop = release("shop", "v1", &[workload("web", "TAG", 4), stateful_set("db", 1)]);
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.write("db", &[policy("web", "placement: {clusterAffinity: {clusterNames: [a]}}")]);
+    lab.write("overrides", &on_b("/spec/targetNamespace", "other"));
+    lab.push("shop", &deployed(&[shop], ""));
+    lab.run(6);
+    assert_eq!(both(&lab), ["Deployment default/web=4, StatefulSet default/db=1", "StatefulSet other/db=1"]);
+}
+
+#[test]
+fn a_rollout_stages_judges_and_takes_back_a_stand_in() {
+    let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [b]}}, {name: rest, manual: true}]";
+    let mut lab = lab_with("", &[]);
+    lab.push("rollout", &[staging("r", &[shop("")], stages)]);
+    lab.run(6);
+    lab.member("b").slow.insert("site".into());
+    lab.write("overrides", &on_b(NAME, "site"));
+    lab.push("shop", &deployed(&[shop("v2")], ""));
+    lab.run(8);
+    assert_eq!(lab.state("default/r"), RolloutState::Progressing);
+    lab.member("b").slow.clear();
+    lab.run(8);
+    assert_eq!(lab.state("default/r"), RolloutState::AwaitingPromotion);
+    assert_eq!([lab.images("web"), lab.images("site")], ["a=v1", "b=v2"]);
+    lab.decide("default/r", RolloutStatus::abort);
+    lab.run(10);
+    assert_eq!([lab.images("web"), lab.images("site")], ["a=v1 b=v1", ""]);
+}
+
+#[test]
+fn a_cluster_that_a_rollout_holds_back_keeps_its_stand_in() {
+    let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [a]}}, {name: rest, manual: true}]";
+    let mut lab = lab_with(EVENLY, &on_b(NAME, "site"));
+    lab.push("rollout", &[staging("r", &[shop("")], stages)]);
+    lab.log_after(6, "b");
+    lab.push("shop", &deployed(&[shop("v2")], &format!("placement: {{{EVENLY}}}")));
+    assert_eq!(lab.log_after(10, "b"), "");
+    lab.decide("default/r", RolloutStatus::promotion);
+    assert_eq!(lab.log_after(10, "b"), "update site");
+    assert_eq!(lab.state("default/r"), RolloutState::Complete);
+}
