@@ -14,7 +14,7 @@ use crate::time::Period;
 
 const RECEIVER_LIMIT: usize = 50;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct FleetSpec {
     pub failover: FailoverSettings,
@@ -23,22 +23,10 @@ pub struct FleetSpec {
     pub ignored_fields: Vec<IgnoredFields>,
     #[serde(rename = "skippedAPIs")]
     pub skipped_apis: Vec<String>,
-    pub skipped_namespaces: Vec<NamePattern>,
+    // With none stated, `kube-.*` is skipped in files.
+    #[schemars(with = "Vec<NamePattern>")]
+    pub skipped_namespaces: Option<Vec<NamePattern>>,
     pub notifications: Vec<Receiver>,
-}
-
-impl Default for FleetSpec {
-    fn default() -> Self {
-        Self {
-            failover: FailoverSettings::default(),
-            descheduler: DeschedulerSettings::default(),
-            moves: MoveSettings::default(),
-            ignored_fields: Vec::new(),
-            skipped_apis: Vec::new(),
-            skipped_namespaces: NamePattern::try_from("kube-.*".to_owned()).into_iter().collect(),
-            notifications: Vec::new(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -127,25 +115,41 @@ impl TryFrom<String> for NamePattern {
     }
 }
 
+/// Who wants an API or a namespace kept from members.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Skip {
+    /// Flotilla, for what gets into a repository by exporting a cluster.
+    BuiltIn,
+    /// The Fleet.
+    Stated,
+}
+
 impl FleetSpec {
-    pub(crate) fn skips_namespace(&self, namespace: &str) -> bool {
+    pub(crate) fn skips_namespace(&self, namespace: &str) -> Option<Skip> {
         if namespace.is_empty() {
-            return false;
+            return None;
+        }
+        if self.skipped_namespaces.iter().flatten().any(|pattern| pattern.0.is_match(namespace)) {
+            return Some(Skip::Stated);
         }
         let is_karmadas =
             matches!(namespace, "karmada-system" | "karmada-cluster") || namespace.starts_with("karmada-es-");
-        is_karmadas || self.skipped_namespaces.iter().any(|pattern| pattern.0.is_match(namespace))
+        let is_kubernetes_own = self.skipped_namespaces.is_none() && namespace.starts_with("kube-");
+        (is_karmadas || is_kubernetes_own).then_some(Skip::BuiltIn)
     }
 
     /// Entries are `group`, `group/version`, `group/version/KindA,KindB` or `v1/Kind`.
-    pub(crate) fn skips_api(&self, api_version: &str, kind: &str) -> bool {
-        let always = ["events.k8s.io", "v1/Event", "coordination.k8s.io/v1"];
-        always.into_iter().chain(self.skipped_apis.iter().map(String::as_str)).any(|entry| {
+    pub(crate) fn skips_api(&self, api_version: &str, kind: &str) -> Option<Skip> {
+        let covers = |entry: &str| {
             let kinds = entry.strip_prefix(api_version).and_then(|rest| rest.strip_prefix('/'));
             entry == api_version
                 || entry == group_of(api_version)
                 || kinds.is_some_and(|kinds| kinds.split(',').any(|listed| listed == kind))
-        })
+        };
+        if self.skipped_apis.iter().any(|entry| covers(entry)) {
+            return Some(Skip::Stated);
+        }
+        ["events.k8s.io", "v1/Event", "coordination.k8s.io/v1"].into_iter().any(covers).then_some(Skip::BuiltIn)
     }
 
     fn validate_receivers(&self, findings: &mut Findings) {

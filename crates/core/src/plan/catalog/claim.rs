@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::contents::{Contents, Policies};
 use super::policy_index::Selects;
 use super::references::{Reference, may_refer, references_in};
+use crate::api::fleet::Skip;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::ReleaseId;
 use crate::api::marks;
@@ -187,7 +188,12 @@ fn claim(cx: &Reads, contents: &Contents, template: &Arc<Template>) -> Claimed {
         fingerprints: Cached::default(),
     };
     if let Some((cause, hint)) = reason_to_skip(cx, contents, template) {
-        claimed.warn(cx, Code::Skipped, format_args!("skipped, because {cause}"), hint);
+        if let (Some(release), Some(_)) = (&claimed.release, &claimed.policy) {
+            let cause = format_args!("skipped, because {cause}, so the release {release} is not applied whole");
+            claimed.fail(cx, Code::Skipped, cause, format!("turn it off in the chart's values, or {hint}"));
+        } else {
+            claimed.warn(cx, Code::Skipped, format_args!("skipped, because {cause}"), hint);
+        }
         claimed.claim = Claim::Skipped;
         claimed.policy = None;
     }
@@ -240,11 +246,16 @@ fn reason_to_skip(cx: &Reads, contents: &Contents, template: &Template) -> Optio
     let namespace = if identity.kind.is_namespace() { &identity.name } else { &identity.namespace };
     let has_reserved_name =
         &*identity.name == "extension-apiserver-authentication" || identity.name.starts_with(marks::RECORD_PREFIX);
+    // A chart means each object that it renders.
+    let applies = |skip: Skip| skip == Skip::Stated || template.part.is_none();
     if has_reserved_name && &*identity.namespace == "kube-system" && identity.kind.pair() == ("", "ConfigMap") {
         Some(("each cluster keeps its own", "remove it"))
-    } else if contents.skips_api(cx, template) {
-        Some(("its API is never propagated", "see skippedAPIs in the Fleet; Events and Leases are always skipped"))
-    } else if contents.skips_namespace(cx, namespace) {
+    } else if contents.skips_api(cx, template).is_some_and(applies) {
+        Some((
+            "its API is never propagated",
+            "see skippedAPIs in the Fleet; Events and Leases in files are always skipped",
+        ))
+    } else if contents.skips_namespace(cx, namespace).is_some_and(applies) {
         Some(("its namespace is never propagated", "set skippedNamespaces in the Fleet; the default is kube-.*"))
     } else if template.object.label(marks::KARMADA_CLAIMED_BY).is_some_and(|claimant| !claimant.is_empty()) {
         Some(("a label says that another controller claims it", "remove the claimed-by label"))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::policy_index::{PolicyIndex, buckets_of};
+use crate::api::fleet::Skip;
 use crate::api::identity::Identity;
 use crate::api::overrides::OverrideSpec;
 use crate::api::propagation::PropagationSpec;
@@ -86,12 +87,12 @@ impl Contents {
         &self.policies
     }
 
-    pub fn skips_api(&self, cx: &Reads, template: &Template) -> bool {
+    pub fn skips_api(&self, cx: &Reads, template: &Template) -> Option<Skip> {
         cx.record(Input::Skips);
         self.desired.fleet.skips_api(template.api_version(), &template.identity.kind.kind)
     }
 
-    pub fn skips_namespace(&self, cx: &Reads, namespace: &str) -> bool {
+    pub fn skips_namespace(&self, cx: &Reads, namespace: &str) -> Option<Skip> {
         cx.record(Input::Skips);
         self.desired.fleet.skips_namespace(namespace)
     }

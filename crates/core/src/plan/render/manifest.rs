@@ -13,7 +13,7 @@ use crate::api::selector::best_match;
 use crate::api::variables::{self, Variables};
 use crate::desired::Template;
 use crate::digest::Digest;
-use crate::json::{annotation, items, label, map_at, remove_key, text};
+use crate::json::{annotation, is_blank, items, label, map_at, remove_key, text};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::engine::{Reads, Remark};
 use crate::plan::interpret::report_unanswered;
@@ -78,7 +78,7 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, key: &RenderKey) 
         );
         return None;
     }
-    for path in strip(&mut object) {
+    for path in strip(&mut object, &claimed.template) {
         let cause = format!("{}: {path} is not sent to members", subject.key);
         let hint = "remove it; each cluster sets its own";
         log.warnings.push(Problem::warning(Code::FieldDropped, &template.origin.locate(path), cause, hint));
@@ -95,19 +95,21 @@ pub fn make(cx: &Reads, subject: &Claimed, input: RenderInput, key: &RenderKey) 
 }
 
 /// Removes what belongs to the cluster that a manifest was exported from. Returns the fields that may have been meant.
-fn strip(object: &mut Value) -> Vec<&'static str> {
+fn strip(object: &mut Value, template: &Template) -> Vec<&'static str> {
     let mut meant = Vec::new();
     remove_key(object, "", "status");
     let assigned = "uid resourceVersion generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds \
-        managedFields selfLink ownerReferences";
+        managedFields selfLink";
     for field in assigned.split_whitespace() {
         remove_key(object, "/metadata", field);
     }
-    meant.extend(
-        remove_key(object, "/metadata", "finalizers")
-            .filter(|list| !items(list).is_empty())
-            .map(|_| "metadata.finalizers"),
-    );
+    // Nothing in a chart is exported.
+    if template.part.is_none() {
+        remove_key(object, "/metadata", "ownerReferences");
+        if remove_key(object, "/metadata", "finalizers").is_some_and(|list| !items(&list).is_empty()) {
+            meant.push("metadata.finalizers");
+        }
+    }
     let mut annotations = vec![marks::DIGEST, marks::STAMP];
     match GroupKind::of(object).pair() {
         ("apps", "Deployment") => {
@@ -121,11 +123,12 @@ fn strip(object: &mut Value) -> Vec<&'static str> {
                 remove_key(object, "/spec/selector/matchLabels", key);
             }
         }
-        ("", "Service") if object["spec"]["clusterIP"].as_str().is_some_and(|address| address != "None") => {
-            meant.extend(
-                remove_key(object, "/spec", "clusterIP").filter(|address| address != "").map(|_| "spec.clusterIP"),
-            );
+        ("", "Service") if object["spec"]["clusterIP"] == "" => {
+            remove_key(object, "/spec", "clusterIP");
             remove_key(object, "/spec", "clusterIPs");
+        }
+        ("", "Service") if object["spec"]["clusterIP"].is_string() && template.part.is_none() => {
+            meant.extend(strip_exported_addresses(object, &template.object.parse()));
         }
         ("", "ServiceAccount") => {
             let prefix = format!("{}-token-", text(&object["metadata"]["name"]));
@@ -144,6 +147,25 @@ fn strip(object: &mut Value) -> Vec<&'static str> {
         remove_key(object, "/metadata/annotations", key);
     }
     meant
+}
+
+/// If the Service was exported from a cluster, removes the addresses that it had there. One that an override has set
+/// stays. Returns the field to warn of.
+fn strip_exported_addresses(service: &mut Value, written: &Value) -> Option<&'static str> {
+    let server_fields = ["uid", "resourceVersion", "creationTimestamp", "managedFields"];
+    let is_export = server_fields.iter().any(|field| !is_blank(&written["metadata"][*field]));
+    if !is_export || service["spec"]["clusterIP"] == "None" {
+        return None;
+    }
+    if service["spec"]["clusterIPs"] == written["spec"]["clusterIPs"] {
+        remove_key(service, "/spec", "clusterIPs");
+    }
+    if service["spec"]["clusterIP"] != written["spec"]["clusterIP"] {
+        return None;
+    }
+    remove_key(service, "/spec", "clusterIP");
+    remove_key(service, "/spec", "clusterIPs");
+    Some("spec.clusterIP")
 }
 
 /// Adds our marks, and reads what the member needs to know without parsing the manifest.

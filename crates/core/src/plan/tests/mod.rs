@@ -25,6 +25,7 @@ mod shop;
 mod simulation;
 mod stand_ins;
 mod traffic;
+mod whole;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};

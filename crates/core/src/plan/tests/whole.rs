@@ -1,0 +1,76 @@
+//! A release reaches each cluster whole, or the plan has an error.
+
+use super::lab::Lab;
+use super::lab::objects::*;
+use super::*;
+use crate::problem::{Code, Problem};
+
+fn role() -> Value {
+    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role",
+        "metadata": {"name": "election", "namespace": "kube-system"}})
+}
+
+fn service(name: &str, address: &str) -> Value {
+    let mut service = object("Service", name);
+    service["spec"] = json!({"clusterIP": address, "clusterIPs": [address]});
+    service
+}
+
+fn errors(lab: &Lab) -> Vec<&Problem> {
+    lab.plan().problems.iter().filter(|problem| problem.is_error()).collect()
+}
+
+#[test]
+fn a_chart_keeps_what_would_be_dropped_from_an_exported_file() {
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "lock"}});
+    let mut dns = service("dns", "10.0.0.10");
+    dns["metadata"]["finalizers"] = json!(["example.com/wait"]);
+    let mut lab = Lab::new(&["a"]);
+    lab.push("shop", &deployed(&[release("shop", "v1", &[workload("web", "TAG", 1), role(), lease, dns.clone()])], ""));
+    lab.run(4);
+    assert_eq!(
+        lab.contents("a"),
+        "Deployment default/web=1, Lease default/lock, Role kube-system/election, Service default/dns"
+    );
+    let applied = lab.members["a"].find("dns").unwrap();
+    assert_eq!(applied["spec"], dns["spec"]);
+    assert_eq!(applied["metadata"]["finalizers"], dns["metadata"]["finalizers"]);
+    assert_eq!(lab.plan().problems, []);
+
+    lab.push("shop", &deployed(&[role()], ""));
+    lab.run(1);
+    assert_says(lab.plan(), "skipped, because its namespace is never propagated");
+    assert!(errors(&lab).is_empty());
+}
+
+#[test]
+fn a_release_that_the_fleet_skips_a_part_of_is_an_error() {
+    for spec in ["{skippedNamespaces: [kube-.*]}", "{skippedAPIs: [rbac.authorization.k8s.io]}"] {
+        let mut lab = Lab::new(&["a"]);
+        let fleet = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "Fleet", "metadata": {"name": "f"},
+            "spec": yaml(spec)});
+        lab.write("fleet", &[fleet]);
+        lab.push("shop", &deployed(&[release("shop", "v1", &[workload("web", "TAG", 1), role()])], ""));
+        lab.run(4);
+        assert_eq!(lab.contents("a"), "Deployment default/web=1");
+        assert_eq!(Vec::from_iter(errors(&lab).iter().map(|error| error.code)), [Code::Skipped]);
+        assert_says(lab.plan(), "so the release default/shop is not applied whole");
+    }
+}
+
+#[test]
+fn a_cluster_ip_is_dropped_only_if_it_was_exported() {
+    let mut stated = service("stated", "10.0.0.10");
+    // As `kubectl create --dry-run` writes it.
+    stated["metadata"]["creationTimestamp"] = Value::Null;
+    let mut exported = service("exported", "10.0.0.11");
+    exported["metadata"]["resourceVersion"] = "42".into();
+    let on_b = overriding("b", &exported, "b", "/spec/clusterIP", "10.1.0.11".into());
+    let plan = Bench::new(&[&trio(), &deployed(&[stated.clone(), exported], ""), &[on_b]]).plan();
+    let spec = |cluster: &str, name: &str| manifest(&plan, cluster, name).unwrap()["spec"].take();
+    assert_eq!(spec("a", "stated"), stated["spec"]);
+    assert_eq!(spec("a", "exported"), json!({}));
+    assert_eq!(spec("b", "exported"), json!({"clusterIP": "10.1.0.11"}));
+    assert_says(&plan, "exported: spec.clusterIP is not sent to members");
+    assert_eq!(plan.problems.len(), 1);
+}
