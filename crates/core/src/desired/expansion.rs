@@ -21,7 +21,7 @@ use crate::api::kinds;
 #[derive(Clone)]
 pub(crate) struct Rendering {
     pub rendered: Arc<RenderedRelease>,
-    /// The render with no overrides, without which the release has no templates.
+    /// The render that workloads are scheduled by, usually with no overrides. Without it the release has no templates.
     pub base: Option<Arc<Render>>,
 }
 

@@ -20,6 +20,8 @@ pub struct RenderRequest<'a> {
 pub enum Progress<T> {
     Pending,
     Failed(String),
+    /// A failure that says nothing of the chart or its values, as when `helm` is killed. It is tried again.
+    Interrupted(String),
     /// The result, and the error that keeps it from being brought up to date, if there is any.
     Done(T, Option<String>),
 }

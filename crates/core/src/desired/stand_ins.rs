@@ -1,4 +1,4 @@
-//! Telling which workload of one cluster's render takes the place of which in the render with no overrides.
+//! Telling which workload of one cluster's render takes the place of which in the release's base render.
 //!
 //! An override can give a chart's workload another kind, name or namespace. Helm does not say that the two are the
 //! same, so they are paired by name, or else by their containers.

@@ -144,7 +144,7 @@ impl Release {
 pub struct ReleaseObject {
     pub release: Arc<Release>,
     pub rendered: Arc<RenderedRelease>,
-    /// The object is in the render with no overrides. The template's own object is then from that render.
+    /// The object is in the release's base render. The template's own object is then from that render.
     pub is_in_base: bool,
     /// Another release or a file has the same identity.
     pub is_shared: bool,

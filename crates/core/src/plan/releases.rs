@@ -134,6 +134,13 @@ struct Expander<'a> {
     overrides: PolicyIndex<OverrideSpec>,
 }
 
+/// One release, while it is being rendered.
+struct Job<'a> {
+    release: &'a Release,
+    warnings: Vec<Problem>,
+    was_interrupted: bool,
+}
+
 /// The policies that name the kind. One with no selectors is meant for the chart's objects.
 pub(super) fn overrides_of<'a>(index: &'a PolicyIndex<OverrideSpec>, release: &Release) -> Vec<&'a OverridePolicy> {
     let candidates = index.candidates(&release.template).into_iter().map(Arc::as_ref);
@@ -145,7 +152,7 @@ fn may_choose(policy: &Policy, cluster: &Cluster) -> bool {
 }
 
 impl<'a> Expander<'a> {
-    /// Also returns the render with no overrides, without which there are no templates.
+    /// Also returns the base render, without which there are no templates.
     fn release(&self, release: &'a Arc<Release>) -> (RenderedRelease, Option<Arc<Render>>) {
         let policy = self.policies.contenders(&release.template).first().map(|(policy, _)| *policy);
         let (chosen, others): (Vec<&Cluster>, Vec<_>) = self
@@ -156,18 +163,12 @@ impl<'a> Expander<'a> {
             .partition(|c| policy.is_none_or(|policy| may_choose(policy, c)));
         let mut rendered =
             RenderedRelease { release: release.clone(), chart: None, clusters: BTreeMap::new(), problems: Vec::new() };
-        // One cluster that the chart refuses, say for its age, must not stop it on the rest.
-        let samples = if chosen.is_empty() { &others } else { &chosen };
-        let mut tries = samples.iter().map(|cluster| self.render(release, cluster, false, &mut rendered.problems));
-        let first = tries.next().unwrap_or(ClusterRender::Pending);
-        let is_failure = |tried: &ClusterRender| matches!(tried, ClusterRender::Failed(_));
-        let base = if is_failure(&first) { tries.find(|tried| !is_failure(tried)).unwrap_or(first) } else { first };
+        let mut job = Job { release, warnings: Vec::new(), was_interrupted: false };
+        let base = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
         let ClusterRender::Done(base) = base else {
-            rendered.problems.extend(if let ClusterRender::Failed(problem) = &base {
-                Some(problem.clone())
-            } else {
-                None
-            });
+            if let ClusterRender::Failed(problem) = &base {
+                rendered.problems.push(problem.clone());
+            }
             rendered.clusters =
                 self.written.clusters.iter().map(|cluster| (cluster.name.clone(), base.clone())).collect();
             return (rendered, None);
@@ -175,9 +176,10 @@ impl<'a> Expander<'a> {
         let named: Vec<_> = self.written.policies.iter().filter(|policy| names_any(policy, &base)).collect();
         let also = others.into_iter().filter(|cluster| named.iter().any(|policy| may_choose(policy, cluster)));
         for cluster in chosen.into_iter().chain(also) {
-            let render = self.render(release, cluster, true, &mut rendered.problems);
+            let render = self.render(&mut job, cluster, true);
             rendered.clusters.insert(cluster.name.clone(), render);
         }
+        rendered.problems = job.warnings;
         if policy.is_none() && named.is_empty() {
             let cause = format!("{}: no policy selects it, so it is not deployed", release.template.identity);
             let hint = "add a PropagationPolicy that selects it; copies already on members stay";
@@ -190,13 +192,33 @@ impl<'a> Expander<'a> {
         (rendered, Some(base))
     }
 
-    fn render(
-        &self,
-        release: &'a Release,
-        cluster: &Cluster,
-        with_overrides: bool,
-        warnings: &mut Vec<Problem>,
-    ) -> ClusterRender {
+    /// The render that workloads are scheduled by. That is the one with no overrides, unless the chart needs a value
+    /// that only they give.
+    fn base(&self, job: &mut Job, samples: &[&Cluster]) -> ClusterRender {
+        let plain = self.first_render(job, samples, false);
+        // After an interruption, one cluster's own count would take the place of the divided one for a while.
+        let is_refused = matches!(plain, ClusterRender::Failed(_)) && !job.was_interrupted;
+        if is_refused && !overrides_of(&self.overrides, job.release).is_empty() {
+            return self.first_render(job, samples, true);
+        }
+        plain
+    }
+
+    /// One cluster that the chart refuses, say for its age, must not stop it on the rest.
+    fn first_render(&self, job: &mut Job, samples: &[&Cluster], with_overrides: bool) -> ClusterRender {
+        let mut first_failure = None;
+        for cluster in samples {
+            match self.render(job, cluster, with_overrides) {
+                failure @ ClusterRender::Failed(_) if with_overrides && job.was_interrupted => return failure,
+                failure @ ClusterRender::Failed(_) => first_failure.get_or_insert(failure),
+                other => return other,
+            };
+        }
+        first_failure.unwrap_or(ClusterRender::Pending)
+    }
+
+    fn render(&self, job: &mut Job, cluster: &Cluster, with_overrides: bool) -> ClusterRender {
+        let release = job.release;
         let (at, identity) = (&release.template.origin.at, &release.template.identity);
         let place = if with_overrides { format!(" for {}", cluster.name) } else { String::new() };
         let failed = |cause| {
@@ -219,13 +241,17 @@ impl<'a> Expander<'a> {
         match self.charts.render(&RenderRequest { release, spec: &spec, cluster: status }) {
             Progress::Pending => ClusterRender::Pending,
             Progress::Failed(cause) => failed(cause),
+            Progress::Interrupted(cause) => {
+                job.was_interrupted = true;
+                failed(cause)
+            }
             Progress::Done(ref render, _) if let Some(locked) = render.locked.as_ref().filter(|_| self.online) => {
                 failed(format!("{locked}; give a key that fits with --sops-age-key-file"))
             }
             Progress::Done(render, trouble) => {
                 let stale = trouble.map(|cause| (cause, "the version that was fetched last stays in force"));
                 let all = render.warnings.iter().cloned().chain(stale);
-                warnings.extend(all.map(|(cause, hint)| {
+                job.warnings.extend(all.map(|(cause, hint)| {
                     Problem::warning(Code::ChartWarning, at, format!("{identity}: {cause}"), hint).about(identity)
                 }));
                 ClusterRender::Done(render)

@@ -74,3 +74,42 @@ fn a_cluster_ip_is_dropped_only_if_it_was_exported() {
     assert_says(&plan, "exported: spec.clusterIP is not sent to members");
     assert_eq!(plan.problems.len(), 1);
 }
+
+fn tagging(shop: &Value, cluster: &str) -> Value {
+    overriding(cluster, shop, cluster, "/spec/values/tag", format!("for-{cluster}").into())
+}
+
+#[test]
+fn a_required_value_may_come_from_overrides_alone() {
+    let shop = release("shop", "", &[workload("web", "TAG", 6)]);
+    let mut lab = Lab::new(&["a", "b", "c"]);
+    lab.push("shop", &deployed(std::slice::from_ref(&shop), &format!("placement: {{{EVENLY}}}")));
+    lab.run(2);
+    assert_says(lab.plan(), "does not render: a tag is required");
+
+    lab.push("overrides", &[tagging(&shop, "b"), tagging(&shop, "c")]);
+    lab.run(4);
+    assert_eq!(lab.images("web"), "b=for-b c=for-c");
+    assert_eq!(errors(&lab).len(), 1);
+    assert_says(lab.plan(), "does not render for a: a tag is required");
+
+    lab.push("overrides", &["a", "b", "c"].map(|cluster| tagging(&shop, cluster)));
+    lab.run(4);
+    assert_eq!(lab.images("web"), "a=for-a b=for-b c=for-c");
+    assert_eq!(placed(lab.plan(), "web"), "a=2 b=2 c=2");
+    assert_eq!(lab.plan().problems, []);
+}
+
+#[test]
+fn an_interrupted_render_does_not_make_one_clusters_count_the_divided_one() {
+    let shop = release("shop", "v1", &[workload("web", "TAG", 4)]);
+    let many = overriding("many", &shop, "a", "/spec/values/objects/0/spec/replicas", 50.into());
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.write("overrides", &[tagging(&shop, "a"), tagging(&shop, "b"), many]);
+    lab.push("shop", &deployed(&[shop], &format!("placement: {{{EVENLY}}}")));
+    lab.log_after(4, "a");
+    lab.charts().interrupted.insert("v1".into());
+    assert_eq!(lab.log_after(4, "a"), "");
+    assert_eq!(lab.contents("a"), "Deployment default/web=2");
+    assert_says(lab.plan(), "helm was killed");
+}

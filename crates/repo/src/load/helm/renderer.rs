@@ -81,13 +81,10 @@ impl ChartRenderer {
     fn rendered(&self, job: RenderJob) -> Progress<Arc<Render>> {
         get_or_start(&self.renders, job.cache_key(), move || match render_release(&job) {
             Ok(render) => JobOutput { answer: Progress::Done(Arc::new(render), None), expires_after: None },
-            Err(fault) => {
-                let is_transient = matches!(fault, ToolError::Unavailable(_));
-                JobOutput {
-                    answer: Progress::Failed(fault.brief()),
-                    expires_after: is_transient.then_some(RETRY_AFTER),
-                }
+            Err(fault @ ToolError::Unavailable(_)) => {
+                JobOutput { answer: Progress::Interrupted(fault.brief()), expires_after: Some(RETRY_AFTER) }
             }
+            Err(fault) => JobOutput { answer: Progress::Failed(fault.brief()), expires_after: None },
         })
     }
 }
@@ -97,6 +94,7 @@ impl Charts for ChartRenderer {
         let (chart, refresh_error) = match self.chart(request) {
             Progress::Done(chart, refresh_error) => (chart, refresh_error),
             Progress::Failed(cause) => return Progress::Failed(cause),
+            Progress::Interrupted(cause) => return Progress::Interrupted(cause),
             Progress::Pending => return Progress::Pending,
         };
         let job = match job_for(request, chart) {

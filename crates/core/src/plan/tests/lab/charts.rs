@@ -13,13 +13,16 @@ use crate::json::{items, text};
 /// Every chart refuses a cluster of this version.
 pub const OLD_KUBERNETES: &str = "v1.20.0";
 
-/// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`.
+/// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`. An
+/// empty tag is refused.
 #[derive(Default)]
 pub struct FakeCharts {
     /// The releases and the tags that do not finish rendering.
     pub pending: BTreeSet<String>,
     /// The releases and the tags that fail to render.
     pub failing: BTreeSet<String>,
+    /// The releases and the tags for which `helm` is killed.
+    pub interrupted: BTreeSet<String>,
     renders: RefCell<BTreeMap<Digest, Arc<Render>>>,
 }
 
@@ -31,6 +34,12 @@ impl Charts for FakeCharts {
         let is_among = |names: &BTreeSet<String>| names.contains(&*identity.name) || names.contains(tag);
         if is_among(&self.pending) {
             return Progress::Pending;
+        }
+        if is_among(&self.interrupted) {
+            return Progress::Interrupted("helm was killed".into());
+        }
+        if tag.is_empty() {
+            return Progress::Failed("a tag is required".into());
         }
         if is_among(&self.failing) || cluster.is_some_and(|status| status.kubernetes_version == OLD_KUBERNETES) {
             return Progress::Failed("the chart says no".into());
