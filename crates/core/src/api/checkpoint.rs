@@ -59,7 +59,7 @@ impl ApprovalRecord {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HookRun {
-    /// Digest of the render.
+    /// Digests of the render, and of what overrides make of it.
     pub change: String,
     pub is_upgrade: bool,
     pub is_complete: bool,

@@ -142,6 +142,9 @@ pub struct ChartVersion {
     pub digest: String,
 }
 
+/// The annotation that makes an object a hook.
+pub(crate) const HOOK: &str = "helm.sh/hook";
+
 /// The events at which Flotilla runs hooks.
 pub const HOOK_EVENTS: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
 
@@ -161,7 +164,7 @@ impl Hook {
         let deleted =
             |policy: &str| list("helm.sh/hook-delete-policy").is_some_and(|list| list.iter().any(|p| p == policy));
         Some(Self {
-            events: list("helm.sh/hook")?,
+            events: list(HOOK)?,
             weight: annotation(object, "helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
             deleted_on_success: deleted("hook-succeeded"),
             deleted_on_failure: deleted("hook-failed"),

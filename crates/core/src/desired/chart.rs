@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::manifest::Manifest;
-use crate::api::release::ChartVersion;
+use crate::api::object::Head;
+use crate::api::release::{ChartVersion, HOOK};
 use crate::digest::Digest;
 use crate::problem::Problem;
 use crate::vault::Locked;
@@ -17,7 +18,7 @@ pub struct ChartFolder {
 /// What a chart rendered to, for one set of values and one kind of cluster.
 pub struct Render {
     pub chart: ChartVersion,
-    /// Digest of the objects. Hooks run once for each.
+    /// Digest of the objects.
     pub output: Digest,
     /// The namespace of the objects that name none.
     pub namespace: String,
@@ -28,6 +29,36 @@ pub struct Render {
     pub runs_upgrade_hooks: bool,
     /// Each a cause and a hint.
     pub warnings: Vec<(String, &'static str)>,
+}
+
+impl Render {
+    pub(crate) fn has_hooks(&self) -> bool {
+        self.objects.iter().any(|manifest| manifest.object.annotation(HOOK).is_some())
+    }
+}
+
+/// One state of a release's final manifests on a cluster. Hooks run once for each. Its texts are format.
+#[derive(Clone, Copy)]
+pub struct ReleaseChange {
+    pub(super) output: Digest,
+    pub(super) overridden: Option<Digest>,
+}
+
+impl ReleaseChange {
+    /// As a hook's stamp has it.
+    pub(crate) fn for_stamp(self) -> String {
+        self.overridden.map_or(self.output, |overridden| Digest::of(&(self.output, overridden))).short()
+    }
+
+    /// As a member's inventory has it. The `+` tells it from what the first release stored.
+    pub(crate) fn for_inventory(self) -> String {
+        format!("{}+{}", self.output.short(), self.overridden.map(|digest| digest.short()).unwrap_or_default())
+    }
+
+    /// The first release stored only the render's digest, whatever overrides had made of it.
+    pub(crate) fn is_stored_as(self, stored: &str) -> bool {
+        stored == self.for_inventory() || stored == self.output.short()
+    }
 }
 
 /// How far a release is rendered for one cluster.

@@ -55,6 +55,12 @@ impl Expansion {
         self.releases.values().map(|expanded| &expanded.rendering)
     }
 
+    /// `None` if the release is new or has changed.
+    pub(crate) fn rendered(&self, release: &Arc<Release>) -> Option<&RenderedRelease> {
+        let rendered = &self.releases.get(&release.key())?.rendering.rendered;
+        Arc::ptr_eq(&rendered.release, release).then_some(&**rendered)
+    }
+
     /// `renderings` has one for each release that is new, and for any other that may have changed. `observed` is
     /// called only if there are renderings, or a release or a CRD has changed.
     pub(crate) fn update(
@@ -202,7 +208,7 @@ impl Expansion {
 
 impl Rendering {
     /// Each cluster's render, and then the base. Neighbours that share a render give it once.
-    fn renders(&self) -> Vec<&Arc<Render>> {
+    pub fn renders(&self) -> Vec<&Arc<Render>> {
         let mut renders: Vec<_> = self.rendered.clusters.values().filter_map(ClusterRender::done).collect();
         renders.extend(&self.base);
         renders.dedup_by(|a, b| Arc::ptr_eq(a, b));
@@ -215,8 +221,8 @@ impl Rendering {
         Arc::ptr_eq(&one.release, &two.release)
             && self.base.as_ref().map(Arc::as_ptr) == other.base.as_ref().map(Arc::as_ptr)
             && one.problems == two.problems
-            && one.clusters.keys().eq(two.clusters.keys())
-            && one.clusters.values().zip(two.clusters.values()).all(|(one, two)| one.is_same(two))
+            && one.overridden == two.overridden
+            && one.has_same_renders(two)
     }
 }
 

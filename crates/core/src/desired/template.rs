@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::chart::{ChartFolder, ClusterRender};
+use super::chart::{ChartFolder, ClusterRender, ReleaseChange};
 use super::config::Configured;
 use super::manifest::Manifest;
 use crate::api::binding::ResourceRef;
@@ -160,6 +160,11 @@ impl ReleaseObject {
     pub(crate) fn render_on(&self, cluster: &str) -> Option<&ClusterRender> {
         self.rendered.clusters.get(cluster)
     }
+
+    pub(crate) fn change_on(&self, cluster: &str) -> Option<ReleaseChange> {
+        let output = self.render_on(cluster)?.done()?.output;
+        Some(ReleaseChange { output, overridden: self.rendered.overridden.get(cluster).copied() })
+    }
 }
 
 /// How far one release is rendered.
@@ -168,5 +173,14 @@ pub struct RenderedRelease {
     pub chart: Option<ChartVersion>,
     /// A cluster that no policy could send the release to is absent.
     pub clusters: BTreeMap<String, ClusterRender>,
+    /// For each cluster with hooks, a digest of the objects that overrides change there, if they change any.
+    pub overridden: BTreeMap<String, Digest>,
     pub problems: Vec<Problem>,
+}
+
+impl RenderedRelease {
+    pub(crate) fn has_same_renders(&self, other: &Self) -> bool {
+        self.clusters.keys().eq(other.clusters.keys())
+            && self.clusters.values().zip(other.clusters.values()).all(|(one, other)| one.is_same(other))
+    }
 }

@@ -1,10 +1,12 @@
 //! Turning HelmReleases into templates. It comes before planning, and like planning it never waits.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::catalog::policy_index::{PolicyIndex, Selects};
 use super::observed::Observed;
+use super::render::overridden;
 use super::render::overrides::{self, Log};
 use super::schedule;
 use crate::api::cluster::{Cluster, ClusterStatus};
@@ -20,6 +22,7 @@ use crate::desired::{
     Charts, ClusterRender, Configured, Desired, Expansion, OverridePolicy, Policy, Progress, Release, Render,
     RenderRequest, RenderedRelease, Rendering,
 };
+use crate::digest::Digest;
 use crate::problem::{Code, Findings, Problem, Validate};
 
 const HINT: &str = "what it has deployed stays as it is, and nothing that it might replace is pruned";
@@ -72,6 +75,10 @@ pub fn expand_again(
     if !stale.is_empty() {
         let expander = Expander {
             written,
+            last: expansion,
+            has_same_overrides: are_same(&expansion.written.overrides, &written.overrides)
+                && are_same(&expansion.written.clusters, &written.clusters),
+            all_overrides: OnceCell::new(),
             observed,
             charts,
             online,
@@ -95,7 +102,8 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
     let policies = Differences::between(&last.policies, &written.policies);
     let overrides = Differences::between(&last.overrides, &written.overrides);
     let mut affected = HashSet::new();
-    for Rendering { rendered, base } in expansion.renderings() {
+    for rendering in expansion.renderings() {
+        let Rendering { rendered, base } = rendering;
         let name = &*rendered.release.template.identity.name;
         // Labels are left aside, since an override can change them.
         let selects = |selectors: &[ResourceSelector]| {
@@ -104,8 +112,11 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
                 .any(|selector| selector.kind == "HelmRelease" && ["", name].contains(&selector.name.as_str()))
         };
         let names_an_object = |policy: &Policy| base.as_ref().is_some_and(|base| names_any(policy, base));
+        let bears_on_hooks = |policy: &OverridePolicy| {
+            rendering.renders().into_iter().any(|render| render.has_hooks() && may_select_from(policy, render))
+        };
         if policies.all().any(|policy| selects(&policy.spec.resource_selectors) || names_an_object(policy))
-            || overrides.all().any(|policy| selects(&policy.spec.resource_selectors))
+            || overrides.all().any(|policy| selects(&policy.spec.resource_selectors) || bears_on_hooks(policy))
         {
             affected.insert(Arc::as_ptr(&rendered.release));
         }
@@ -127,6 +138,11 @@ fn for_releases<T: Selects>(all: &[Arc<Configured<T>>]) -> PolicyIndex<T> {
 
 struct Expander<'a> {
     written: &'a Desired,
+    last: &'a Expansion,
+    /// Neither an override nor a cluster has changed since `last`.
+    has_same_overrides: bool,
+    /// Made only if some release has hooks.
+    all_overrides: OnceCell<PolicyIndex<OverrideSpec>>,
     observed: &'a Observed,
     charts: &'a dyn Charts,
     online: bool,
@@ -161,8 +177,13 @@ impl<'a> Expander<'a> {
             .iter()
             .map(Arc::as_ref)
             .partition(|c| policy.is_none_or(|policy| may_choose(policy, c)));
-        let mut rendered =
-            RenderedRelease { release: release.clone(), chart: None, clusters: BTreeMap::new(), problems: Vec::new() };
+        let mut rendered = RenderedRelease {
+            release: release.clone(),
+            chart: None,
+            clusters: BTreeMap::new(),
+            overridden: BTreeMap::new(),
+            problems: Vec::new(),
+        };
         let mut job = Job { release, warnings: Vec::new(), was_interrupted: false };
         let base = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
         let ClusterRender::Done(base) = base else {
@@ -189,7 +210,26 @@ impl<'a> Expander<'a> {
             );
         }
         rendered.chart = Some(base.chart.clone());
+        rendered.overridden = self.overridden(&rendered);
         (rendered, Some(base))
+    }
+
+    fn overridden(&self, rendered: &RenderedRelease) -> BTreeMap<String, Digest> {
+        if self.has_same_overrides
+            && let Some(last) = self.last.rendered(&rendered.release)
+            && last.has_same_renders(rendered)
+        {
+            return last.overridden.clone();
+        }
+        if !rendered.clusters.values().filter_map(ClusterRender::done).any(|render| render.has_hooks()) {
+            return BTreeMap::new();
+        }
+        let index = self.all_overrides.get_or_init(|| {
+            let mut index = PolicyIndex::default();
+            index.update(&self.written.overrides);
+            index
+        });
+        overridden::digests(rendered, &self.written.clusters, index)
     }
 
     /// The render that workloads are scheduled by. That is the one with no overrides, unless the chart needs a value
@@ -265,6 +305,15 @@ fn names_any(policy: &Policy, render: &Render) -> bool {
         let mut objects = render.objects.iter().map(|manifest| &manifest.object);
         objects.any(|object| object.name() == selector.name && object.kind() == selector.kind)
     })
+}
+
+fn may_select_from(policy: &OverridePolicy, render: &Render) -> bool {
+    let selectors = &policy.spec.resource_selectors;
+    let fits = |selector: &ResourceSelector| {
+        let mut objects = render.objects.iter().map(|manifest| &manifest.object);
+        objects.any(|object| object.kind() == selector.kind && ["", object.name()].contains(&selector.name.as_str()))
+    };
+    selectors.is_empty() || selectors.iter().any(fits)
 }
 
 /// The release as one cluster has it.

@@ -6,7 +6,7 @@ use super::basics::Basics;
 use crate::api::cluster::Cluster;
 use crate::api::marks::Stamp;
 use crate::api::release::{Hook, is_kept};
-use crate::desired::{ClusterRender, Template};
+use crate::desired::{ReleaseChange, Template};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::follow::destinations::Destinations;
 use crate::plan::place::failover;
@@ -96,8 +96,7 @@ fn stamp(to: &Destinations, scheduled: &Placed, input: RenderInput, share: Optio
     if let Some(part) = &written.part
         && Hook::of(&input.template.object).is_some()
     {
-        let render = part.render_on(&input.cluster.name).and_then(ClusterRender::done);
-        stamp.change = render.map(|render| render.output.short()).unwrap_or_default();
+        stamp.change = part.change_on(&input.cluster.name).map(ReleaseChange::for_stamp).unwrap_or_default();
     }
     if scheduled.is_stateful && scheduled.binding.target(&input.cluster.name).is_some() {
         stamp.replicas = if scheduled.is_divided { share } else { None };

@@ -3,5 +3,6 @@
 pub mod basics;
 mod key;
 mod manifest;
+pub mod overridden;
 pub mod overrides;
 pub mod works;

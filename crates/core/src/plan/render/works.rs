@@ -64,6 +64,15 @@ impl RenderedVariant {
         Some(Wanted { cluster, identity, work: work.map(Arc::as_ref) })
     }
 
+    /// Whether a cluster is to get a manifest that could not be made.
+    pub fn is_unmade_for(&self, cluster: &str) -> bool {
+        let placed = &self.to.placed;
+        let is_left_alone = placed.unvouched.contains(cluster)
+            || placed.unheard.contains(cluster)
+            || placed.staged().pin(cluster) == Some(&Pin::Unknown);
+        self.untouched.contains(cluster) && !is_left_alone && self.to.clusters().any(|name| name == cluster)
+    }
+
     pub fn is_withheld_from(&self, cluster: &str) -> bool {
         let staged = self.to.placed.staged();
         !staged.is_retired() && staged.is_absent_from(cluster) && self.to.binding.goes_to(cluster)

@@ -9,7 +9,7 @@ use crate::api::checkpoint::{HookEnd, HookRun};
 use crate::api::identity::Identity;
 use crate::api::kinds::{Tier, tier};
 use crate::api::release::Hook;
-use crate::desired::Render;
+use crate::desired::{ReleaseChange, Render};
 use crate::interpret::has_finished;
 use crate::plan::engine::Reads;
 use crate::plan::fleet::Member;
@@ -46,15 +46,18 @@ pub struct Runner<'a> {
     /// In the order in which they run.
     pub hooks: &'a [(ReleaseObject<'a>, Hook)],
     pub others: &'a [ReleaseObject<'a>],
+    /// One of the release's objects is in neither list, as when an override fails on it.
+    pub lacks_a_manifest: bool,
     pub steps: HookSteps,
 }
 
 impl<'a> Runner<'a> {
-    pub fn run(mut self, render: &Render) -> HookSteps {
+    pub fn run(mut self, render: &Render, wanted: ReleaseChange) -> HookSteps {
         let stored = self.cx.hook_run(&self.member.id, self.release);
-        let change = render.output.short();
+        let change = wanted.for_inventory();
+        let is_stored = stored.is_some_and(|stored| wanted.is_stored_as(&stored.change));
         let mut run = match stored {
-            Some(stored) if stored.change == change => stored.clone(),
+            Some(stored) if is_stored => HookRun { change, ..stored.clone() },
             Some(stored) => {
                 HookRun { change, is_upgrade: stored.is_upgrade || stored.is_complete, ..HookRun::default() }
             }
@@ -62,11 +65,12 @@ impl<'a> Runner<'a> {
         };
         let mut objects = self.hooks.iter().map(|(hook, _)| hook).chain(self.others);
         let is_partly_unlisted = objects.any(|object| self.member.cannot_list(&object.identity.kind));
-        if !self.member.is_listed() || is_partly_unlisted && !run.is_complete {
+        let is_partly_unknown = is_partly_unlisted || self.lacks_a_manifest;
+        if !self.member.is_listed() || is_partly_unknown && !run.is_complete {
             self.hold_all();
             return self.steps;
         }
-        if stored == Some(&run) {
+        if is_stored {
             self.advance(render, &mut run);
         } else {
             self.hold_all();

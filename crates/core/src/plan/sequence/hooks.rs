@@ -7,7 +7,8 @@ use super::hook_run::{HookSteps, ReleaseObject, Runner};
 use crate::api::identity::Identity;
 use crate::api::ids::ReleaseId;
 use crate::api::kinds::tier;
-use crate::api::release::Hook;
+use crate::api::object::Head;
+use crate::api::release::{HOOK, Hook};
 use crate::desired::ClusterRender;
 use crate::plan::by_cluster::ByCluster;
 use crate::plan::engine::{Reads, Round, Row, Table, Topic};
@@ -63,25 +64,37 @@ fn steps_on(
     let mut part = None;
     let mut hooks = Vec::new();
     let mut others = Vec::new();
+    let mut lacks_a_manifest = false;
+    let mut has_hooks = false;
     for (rendered, variant) in objects {
-        let Some(work) = rendered.works.get(&member.id) else { continue };
+        let work = rendered.works.get(&member.id);
+        if work.is_none() && !variant.is_unmade_for(&member.id) {
+            continue;
+        }
         let written = &variant.to.placed.staged().claimed_on(&member.id).template;
         part = part.or(written.part.as_ref());
         let Some(template) = written.template_for_cluster(&member.id) else { continue };
+        has_hooks |= template.object.annotation(HOOK).is_some();
+        let Some(work) = work else {
+            lacks_a_manifest = true;
+            continue;
+        };
         let object = ReleaseObject { identity: &variant.claimed().key.identity, work };
         match Hook::of(&template.object) {
             Some(hook) => hooks.push((object, hook)),
             None => others.push(object),
         }
     }
-    if hooks.is_empty() {
+    if !has_hooks {
         return None;
     }
     let part = part?;
     let render = part.render_on(&member.id).and_then(ClusterRender::done)?;
     hooks.sort_by_key(|(object, hook)| (hook.weight, &object.identity.name, tier(&object.identity.kind)));
     let at = &part.release.template.origin.at;
-    Some(Runner { cx, member, release, at, hooks: &hooks, others: &others, steps: HookSteps::default() }.run(render))
+    let steps = HookSteps::default();
+    let runner = Runner { cx, member, release, at, hooks: &hooks, others: &others, lacks_a_manifest, steps };
+    Some(runner.run(render, part.change_on(&member.id)?))
 }
 
 /// The steps of each release that an object is part of, on one cluster.

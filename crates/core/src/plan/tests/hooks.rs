@@ -3,6 +3,7 @@
 use super::lab::Lab;
 use super::lab::objects::*;
 use super::*;
+use crate::api::progress::RolloutStatus;
 
 const BEFORE: &str = "pre-install,pre-upgrade";
 const AFTER: &str = "post-install,post-upgrade";
@@ -185,4 +186,104 @@ fn no_delete_policy_applies_while_the_revision_is_unconfirmed() {
     assert!(!shop.log().contains("delete"));
     shop.lab.confirm();
     assert!(shop.log().starts_with("delete migrate"));
+}
+
+const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+fn with_image(object: &Value, cluster: &str, image: &str) -> Value {
+    overriding(
+        &format!("image-{}", crate::json::text(&object["metadata"]["name"])),
+        object,
+        cluster,
+        IMAGE,
+        image.into(),
+    )
+}
+
+#[test]
+fn hooks_run_again_for_an_override_of_any_object() {
+    let migrate = hook("migrate", BEFORE);
+    let web = deployment("web", 1);
+    let mut shop = Shop::installed(&[migrate.clone(), hook("smoke", AFTER)]);
+    let upgrade = "delete migrate, create migrate, update web, delete smoke, create smoke";
+    shop.lab.push("overrides", &[with_image(&web, "a", "v2"), with_image(&migrate, "a", "v2")]);
+    assert_eq!(shop.log(), upgrade);
+    assert_eq!(shop.lab.images("migrate"), "a=v2");
+    shop.lab.push("overrides", &[with_image(&web, "a", "v3"), with_image(&migrate, "a", "v2")]);
+    assert_eq!(shop.log(), upgrade);
+    shop.lab.restart();
+    assert_eq!(shop.log(), "");
+    shop.lab.push("overrides", &[]);
+    assert_eq!(shop.log(), upgrade);
+}
+
+#[test]
+fn no_hook_runs_for_a_count_or_an_override_that_changes_nothing() {
+    let web = deployment("web", 1);
+    let mut shop = Shop::installed(&[hook("migrate", BEFORE)]);
+    shop.lab.push("overrides", &[with_image(&web, "a", "v1"), overriding("n", &web, "a", "/spec/replicas", 5.into())]);
+    assert_eq!(shop.log(), "update web");
+}
+
+#[test]
+fn no_hook_runs_for_the_replicas_of_a_failed_cluster() {
+    let web = workload("web", "TAG", 4);
+    let mut lab = Lab::new(&["a", "b"]);
+    let failover = yaml("{failover: {enabled: true, failureThreshold: 10s, evictionTimeout: 20s}}");
+    let fleet =
+        json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "Fleet", "metadata": {"name": "f"}, "spec": failover});
+    lab.write("more", &[fleet, with_image(&web, "a", "v2")]);
+    let shop = release("shop", "v1", &[web, hook("migrate", BEFORE)]);
+    lab.push("shop", &deployed(&[shop], &format!("placement: {{{EVENLY}}}")));
+    lab.log_after(10, "a");
+    lab.member("b").is_down = true;
+    assert_eq!(lab.log_after(15, "a"), "update web");
+    assert_eq!(lab.contents("a"), "Deployment default/web=4, Job default/migrate");
+}
+
+#[test]
+fn what_the_first_release_recorded_as_done_stays_done() {
+    let web = deployment("web", 1);
+    let mut shop = Shop::new(&[deleted_when(hook("migrate", BEFORE), "hook-succeeded")]);
+    shop.lab.push("overrides", &[with_image(&web, "a", "v2")]);
+    shop.log();
+    let run = shop.lab.member("a").state.notes.releases.get_mut("default/shop").unwrap();
+    run.change.truncate(run.change.find('+').unwrap());
+    shop.lab.restart();
+    assert_eq!(shop.log(), "");
+    shop.lab.push("overrides", &[with_image(&web, "a", "v3")]);
+    assert_eq!(shop.log(), "create migrate, delete migrate, update web");
+}
+
+#[test]
+fn an_upgrade_waits_while_an_override_fails_on_one_of_its_objects() {
+    let migrate = hook("migrate", BEFORE);
+    for broken in [&migrate, &deployment("web", 1)] {
+        let mut shop = Shop::installed(&[migrate.clone(), config_map("settings", "TAG")]);
+        shop.lab.write("overrides", &[overriding("o", broken, "a", "/spec/no/such/field", 1.into())]);
+        shop.push("v2");
+        assert_eq!(shop.log(), "");
+        assert_says(shop.lab.plan(), "plaintext fails on");
+        shop.lab.push("overrides", &[]);
+        assert_eq!(shop.log(), "delete migrate, create migrate, update settings, update web");
+    }
+}
+
+#[test]
+fn the_hooks_of_an_override_wait_for_their_clusters_turn_in_a_rollout() {
+    let web = workload("web", "TAG", 1);
+    let shop = release("shop", "v1", &[web.clone(), hook("migrate", BEFORE)]);
+    let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [a]}}, {name: rest, manual: true}]";
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.write("rollout", &[staging("r", std::slice::from_ref(&shop), stages)]);
+    lab.push("shop", &deployed(&[shop], ""));
+    lab.run(15);
+    lab.decide("default/r", RolloutStatus::promotion);
+    lab.log_after(15, "b");
+    assert_eq!(lab.images("web"), "a=v1 b=v1");
+    lab.push("overrides", &["a", "b"].map(|name| overriding(name, &web, name, IMAGE, "v2".into())));
+    assert_eq!(lab.log_after(15, "b"), "");
+    assert_eq!(lab.images("web"), "a=v2 b=v1");
+    lab.decide("default/r", RolloutStatus::promotion);
+    assert_eq!(lab.log_after(15, "b"), "delete migrate, create migrate, update web");
 }
