@@ -29,7 +29,7 @@ impl Wanted<'_> {
         self.current_copy(cx).is_some_and(|copy| copy.health == Health::Healthy)
     }
 
-    /// Whether what waits for this object may go ahead: it is healthy and, if it is a Job, has ended.
+    /// Whether what waits for this object may go ahead: it is healthy and, if it is a Job, was seen to end.
     pub fn is_up(self, cx: &Reads) -> bool {
         // A Namespace that existed already has no copy to look at.
         if self.work.is_some_and(|work| work.hold == Some(WaitReason::Spent) || self.identity.kind.is_namespace()) {
@@ -40,6 +40,6 @@ impl Wanted<'_> {
 }
 
 pub fn is_up(identity: &Identity, copy: &ObservedObject) -> bool {
-    let is_running_job = identity.kind.is_job() && !copy.uid.is_empty() && !has_finished(&copy.status);
-    copy.health == Health::Healthy && !is_running_job
+    let is_outcome_open = identity.kind.is_job() && !has_finished(&copy.status);
+    copy.health == Health::Healthy && !is_outcome_open
 }

@@ -16,6 +16,7 @@ use crate::api::progress::Decisions;
 use crate::api::taint::Taint;
 use crate::desired::{Desired, Scopes};
 use crate::digest::Digest;
+use crate::interpret::has_finished;
 use crate::json::{annotation, items, label, number};
 use crate::map::Map;
 use crate::time::Timestamp;
@@ -170,6 +171,11 @@ impl ObservedObject {
     /// One that is orphaned instead, or only remembered, is not.
     pub fn is_destroyed_by_removal(&self) -> bool {
         !self.prune_disabled && !self.uid.is_empty()
+    }
+
+    /// A Job that its TTL removed while nobody was watching. It may have failed, whatever its `health` says.
+    pub fn has_ended_unseen(&self) -> bool {
+        self.uid.is_empty() && !has_finished(&self.status)
     }
 
     pub fn ready_replicas(&self) -> i64 {

@@ -12,6 +12,7 @@ use crate::interpret::has_finished;
 use crate::plan::catalog::revisions::Catalog;
 use crate::plan::current::Wanted;
 use crate::plan::engine::{Reads, Topic};
+use crate::plan::observed::ObservedObject;
 use crate::plan::render::works::{Rendered, RenderedVariant, Renders, withheld};
 use crate::plan::work::{WaitReason, Work};
 use crate::problem::{Code, Problem};
@@ -133,12 +134,15 @@ impl<'a> Sequencer<'a> {
             }
             let copy = wanted.current_copy(cx);
             let has_failed = copy.is_some_and(|copy| copy.health == Health::Unhealthy && has_finished(&copy.status));
-            let awaited = if has_failed {
+            let is_unknown = identity.kind.is_job() && copy.is_some_and(ObservedObject::has_ended_unseen);
+            let awaited = if is_unknown {
+                format!("{identity}, which its TTL removed from {destination} before its result was seen")
+            } else if has_failed {
                 format!("{identity}, which has failed on {destination}")
             } else {
                 format!("{identity} on {destination}")
             };
-            return Some(Obstacle { awaited, needs_a_person: has_failed });
+            return Some(Obstacle { awaited, needs_a_person: has_failed || is_unknown });
         }
         None
     }

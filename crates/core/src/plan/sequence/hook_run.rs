@@ -159,6 +159,8 @@ impl<'a> Runner<'a> {
             has_failed = run.ended.contains_key(&key(object)) || self.start(*object, hook, key(object), run);
             if has_failed {
                 self.report_failure(event, object.identity);
+            } else if self.current_copy(*object).is_some_and(ObservedObject::has_ended_unseen) {
+                self.report_unknown_result(event, object.identity);
             }
             for (later, _) in &hooks[index + 1..] {
                 self.wait(*later, &name);
@@ -187,6 +189,18 @@ impl<'a> Runner<'a> {
         self.cx.report(problem.with_detail(&format!("this {event} hook failed, so its release stops there")));
     }
 
+    /// It is not run again unasked, since a hook need not be safe to repeat.
+    fn report_unknown_result(&self, event: &str, identity: &Identity) {
+        let cluster = &self.member.id;
+        let cause = format!(
+            "the {event} hook {identity} may have failed on {cluster}: its TTL removed it before its result was seen, \
+             so its release stops there"
+        );
+        let hint = "push a change to the release to run it again; a longer ttlSecondsAfterFinished prevents this";
+        let problem = Problem::error(Code::HookFailed, self.at, cause, hint).about(identity).on(cluster);
+        self.cx.report(problem.with_detail(&format!("the result of this {event} hook is not known")));
+    }
+
     /// Runs one hook, and notes its end. Returns whether it has failed.
     fn start(&mut self, object: ReleaseObject, hook: &Hook, key: String, run: &mut HookRun) -> bool {
         let identity = object.identity;
@@ -202,8 +216,10 @@ impl<'a> Runner<'a> {
             }
             return false;
         };
-        // One that is only remembered was removed by its TTL, and so has ended.
-        let has_ended = !runs_once || has_finished(&copy.status) || copy.uid.is_empty();
+        if copy.has_ended_unseen() {
+            return false;
+        }
+        let has_ended = !runs_once || has_finished(&copy.status);
         let failed = runs_once && has_ended && copy.health == Health::Unhealthy;
         if !has_ended {
             self.steps.running += 1;

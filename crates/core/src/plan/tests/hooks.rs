@@ -287,3 +287,31 @@ fn the_hooks_of_an_override_wait_for_their_clusters_turn_in_a_rollout() {
     lab.decide("default/r", RolloutStatus::promotion);
     assert_eq!(lab.log_after(15, "b"), "delete migrate, create migrate, update web");
 }
+
+#[test]
+fn a_hook_that_its_ttl_removed_counts_only_if_it_was_seen_to_succeed() {
+    let mut shop = Shop::installed(&[hook("migrate", "pre-upgrade")]);
+    shop.push("broken");
+    assert_eq!(shop.lab.log_after(2, "a"), "create migrate");
+    shop.lab.member("a").collect("migrate");
+    shop.lab.restart();
+    assert_eq!(shop.log(), "");
+    assert_says(shop.lab.plan(), "the pre-upgrade hook Job default/migrate may have failed on a");
+    assert_eq!(shop.lab.plan().clusters["a"].underway, 0);
+
+    shop.push("v2");
+    assert_eq!(shop.lab.log_after(3, "a"), "create migrate");
+    shop.lab.member("a").collect("migrate");
+    assert_eq!(shop.log(), "update web");
+}
+
+#[test]
+fn what_depends_on_a_job_whose_result_was_never_seen_waits() {
+    let web = annotated(workload("web", "v1", 1), crate::api::marks::DEPENDS_ON, "Job/migrate");
+    let mut lab = Lab::new(&["a"]);
+    lab.push("shop", &deployed(&[web, job("migrate", "broken")], ""));
+    assert_eq!(lab.log_after(1, "a"), "create migrate");
+    lab.member("a").collect("migrate");
+    assert_eq!(lab.log_after(5, "a"), "");
+    assert_says(lab.plan(), "which its TTL removed from a before its result was seen");
+}

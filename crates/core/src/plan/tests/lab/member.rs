@@ -64,6 +64,12 @@ impl FakeMember {
         self.forget(&identity);
     }
 
+    /// Its TTL removes a Job, which the inventory remembers as it was last seen.
+    pub fn collect(&mut self, name: &str) {
+        let identity = Identity::of(self.find(name).unwrap());
+        self.edit_copy(&identity, |copy| copy.uid.clear());
+    }
+
     pub fn edit_copy(&mut self, identity: &Identity, edit: impl FnOnce(&mut ObservedObject)) {
         let mut copy = ObservedObject::clone(&self.state.copies[identity]);
         edit(&mut copy);
@@ -87,7 +93,7 @@ impl FakeMember {
     pub(super) fn run_controllers(&mut self) {
         for (identity, copy) in self.state.copies.clone() {
             let object = &self.objects[&identity];
-            if self.slow.contains(&*identity.name) || has_finished(&copy.status) {
+            if self.slow.contains(&*identity.name) || has_finished(&copy.status) || copy.uid.is_empty() {
                 continue;
             }
             if copy.terminating {
@@ -157,6 +163,7 @@ impl FakeMember {
         if earlier.as_ref().is_some_and(|copy| copy.digest == digest || copy.terminating || copy.paused) {
             return;
         }
+        earlier.take_if(|copy| copy.uid.is_empty());
         if earlier.is_some() && self.immutable.contains(&*identity.name) {
             if work.recreate != Recreate::Allowed {
                 return self.survey(identity, digest);
