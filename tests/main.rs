@@ -44,4 +44,5 @@ mod sharing;
 mod status_objects;
 mod structure;
 mod support;
+mod whole_releases;
 mod writers;

@@ -75,10 +75,7 @@ struct Objects<'a> {
 
 impl<'a> Objects<'a> {
     fn variants_of(&self, identity: &Identity) -> Vec<&'a Template> {
-        let releases = &self.desired.releases;
-        let start = releases.partition_point(|release| release.template.identity < *identity);
-        let releases = releases[start..].iter().map(|release| &release.template);
-        let releases = releases.take_while(|template| template.identity == *identity);
+        let releases = self.desired.releases_of(identity).iter().map(|release| &release.template);
         self.desired.templates_of(identity).iter().chain(releases).map(Arc::as_ref).collect()
     }
 

@@ -1,6 +1,6 @@
 //! How the planner, which does no I/O, has charts rendered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::chart::Render;
@@ -14,6 +14,8 @@ pub struct RenderRequest<'a> {
     pub spec: &'a ReleaseSpec,
     /// `None` leaves Helm's own idea of a cluster.
     pub cluster: Option<&'a ClusterStatus>,
+    /// APIs that the cluster is about to serve, as `group/version` and as `group/version/Kind`.
+    pub promised_apis: &'a BTreeSet<String>,
 }
 
 #[derive(Clone)]

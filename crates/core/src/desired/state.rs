@@ -71,7 +71,13 @@ impl Desired {
         &self.templates[start..start + length]
     }
 
-    pub(super) fn crds(&self) -> &[Arc<Template>] {
+    /// All variants of one release.
+    pub(crate) fn releases_of(&self, identity: &Identity) -> &[Arc<Release>] {
+        let rest = &self.releases[self.releases.partition_point(|release| release.template.identity < *identity)..];
+        &rest[..rest.partition_point(|release| release.template.identity == *identity)]
+    }
+
+    pub(crate) fn crds(&self) -> &[Arc<Template>] {
         let crd = ("apiextensions.k8s.io", "CustomResourceDefinition");
         let start = self.templates.partition_point(|template| template.identity.kind.pair() < crd);
         let end = self.templates.partition_point(|template| template.identity.kind.pair() <= crd);

@@ -19,6 +19,7 @@ mod orders;
 mod output;
 mod place;
 mod planner;
+mod promised;
 mod publish;
 pub mod readiness;
 mod releases;

@@ -1,11 +1,12 @@
 //! Turning HelmReleases into templates. It comes before planning, and like planning it never waits.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::catalog::policy_index::{PolicyIndex, Selects};
 use super::observed::Observed;
+use super::promised::{Foundations, PromisedApis, apis_defined_by};
 use super::render::overridden;
 use super::render::overrides::{self, Log};
 use super::schedule;
@@ -73,27 +74,33 @@ pub fn expand_again(
     };
     let mut renderings = Vec::new();
     if !stale.is_empty() {
-        let expander = Expander {
+        let mut expander = Expander {
             written,
             last: expansion,
             has_same_overrides: are_same(&expansion.written.overrides, &written.overrides)
                 && are_same(&expansion.written.clusters, &written.clusters),
             all_overrides: OnceCell::new(),
+            fresh: HashMap::new(),
             observed,
             charts,
             online,
             policies: for_releases(&written.policies),
             overrides: for_releases(&written.overrides),
         };
-        for release in &stale {
-            let (rendered, base) = expander.release(release);
-            renderings.push(Rendering { rendered: Arc::new(rendered), base });
+        let mut jobs: Vec<_> = stale.iter().map(|release| Job::new(written, release)).collect();
+        // A release has more foundations than any that it depends on, and so comes after those.
+        jobs.sort_by_key(|job| job.foundations.releases.len());
+        for job in jobs {
+            let (rendered, base) = expander.release(job);
+            let rendered = Arc::new(rendered);
+            expander.fresh.insert(Arc::as_ptr(&rendered.release), rendered.clone());
+            renderings.push(Rendering { rendered, base });
         }
     }
     expansion.update(written, renderings, || observed.scopes());
 }
 
-/// The releases that are new, or that a changed cluster, policy or override can render differently.
+/// The releases that are new, or that a changed cluster, policy, override or prerequisite can render differently.
 fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release>> {
     let last = &expansion.written;
     if written.releases.is_empty() || !are_same(&last.clusters, &written.clusters) {
@@ -122,6 +129,20 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
         }
     }
     let mut releases = Differences::between(&last.releases, &written.releases);
+    if !affected.is_empty() || !releases.is_empty() || !are_same(last.crds(), written.crds()) {
+        let changed: HashSet<_> = releases.all().map(|release| &release.template.identity.name).collect();
+        let is_changed = |other: &&Arc<Release>| {
+            affected.contains(&Arc::as_ptr(other)) || changed.contains(&other.template.identity.name)
+        };
+        let mut dependants = Vec::new();
+        for release in written.releases.iter().filter(|release| release.template.prerequisites().next().is_some()) {
+            let foundations = Foundations::of(written, release);
+            if !foundations.crds.is_empty() || foundations.releases.iter().any(is_changed) {
+                dependants.push(Arc::as_ptr(release));
+            }
+        }
+        affected.extend(dependants);
+    }
     if !affected.is_empty() {
         releases.renew(&written.releases, |release| affected.contains(&std::ptr::from_ref(release)));
     }
@@ -143,6 +164,8 @@ struct Expander<'a> {
     has_same_overrides: bool,
     /// Made only if some release has hooks.
     all_overrides: OnceCell<PolicyIndex<OverrideSpec>>,
+    /// The releases that have been rendered in this pass.
+    fresh: HashMap<*const Release, Arc<RenderedRelease>>,
     observed: &'a Observed,
     charts: &'a dyn Charts,
     online: bool,
@@ -152,9 +175,16 @@ struct Expander<'a> {
 
 /// One release, while it is being rendered.
 struct Job<'a> {
-    release: &'a Release,
+    release: &'a Arc<Release>,
+    foundations: Foundations<'a>,
     warnings: Vec<Problem>,
     was_interrupted: bool,
+}
+
+impl<'a> Job<'a> {
+    fn new(written: &'a Desired, release: &'a Arc<Release>) -> Self {
+        Self { release, foundations: Foundations::of(written, release), warnings: Vec::new(), was_interrupted: false }
+    }
 }
 
 /// The policies that name the kind. One with no selectors is meant for the chart's objects.
@@ -167,9 +197,10 @@ fn may_choose(policy: &Policy, cluster: &Cluster) -> bool {
     policy.spec.placement.terms().iter().any(|term| schedule::tier_of(term, cluster).is_ok())
 }
 
-impl<'a> Expander<'a> {
+impl Expander<'_> {
     /// Also returns the base render, without which there are no templates.
-    fn release(&self, release: &'a Arc<Release>) -> (RenderedRelease, Option<Arc<Render>>) {
+    fn release(&self, mut job: Job) -> (RenderedRelease, Option<Arc<Render>>) {
+        let release = job.release;
         let policy = self.policies.contenders(&release.template).first().map(|(policy, _)| *policy);
         let (chosen, others): (Vec<&Cluster>, Vec<_>) = self
             .written
@@ -184,7 +215,6 @@ impl<'a> Expander<'a> {
             overridden: BTreeMap::new(),
             problems: Vec::new(),
         };
-        let mut job = Job { release, warnings: Vec::new(), was_interrupted: false };
         let base = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
         let ClusterRender::Done(base) = base else {
             if let ClusterRender::Failed(problem) = &base {
@@ -257,6 +287,27 @@ impl<'a> Expander<'a> {
         first_failure.unwrap_or(ClusterRender::Pending)
     }
 
+    /// `None` while one of the releases has yet to render for the cluster.
+    fn promised_apis(&self, foundations: &Foundations, cluster: &Cluster) -> Option<PromisedApis> {
+        let mut promised = PromisedApis::default();
+        promised.possible.extend(foundations.crds.iter().flat_map(|crd| apis_defined_by(&crd.object)));
+        for release in &foundations.releases {
+            let Some(&(policy, _)) = self.policies.contenders(&release.template).first() else { continue };
+            let fresh = self.fresh.get(&Arc::as_ptr(release)).map(Arc::as_ref);
+            let render = match fresh.or_else(|| self.last.rendered(release))?.clusters.get(&cluster.name) {
+                _ if !may_choose(policy, cluster) => continue,
+                Some(ClusterRender::Done(render)) => render,
+                Some(ClusterRender::Pending) => return None,
+                Some(ClusterRender::Failed(_)) | None => continue,
+            };
+            let placement = &policy.spec.placement;
+            let may_leave_out = placement.picks_among_clusters() || placement.strategy().divides();
+            let apis = if may_leave_out { &mut promised.possible } else { &mut promised.certain };
+            apis.extend(render.objects.iter().flat_map(|manifest| apis_defined_by(&manifest.object)));
+        }
+        Some(promised)
+    }
+
     fn render(&self, job: &mut Job, cluster: &Cluster, with_overrides: bool) -> ClusterRender {
         let release = job.release;
         let (at, identity) = (&release.template.origin.at, &release.template.identity);
@@ -278,7 +329,15 @@ impl<'a> Expander<'a> {
             Ok(spec) => spec,
             Err(problem) => return ClusterRender::Failed(problem),
         };
-        match self.charts.render(&RenderRequest { release, spec: &spec, cluster: status }) {
+        let Some(promised) = self.promised_apis(&job.foundations, cluster) else { return ClusterRender::Pending };
+        let ask = |promised_apis: &BTreeSet<String>| {
+            self.charts.render(&RenderRequest { release, spec: &spec, cluster: status, promised_apis })
+        };
+        let mut progress = ask(&promised.certain);
+        if matches!(progress, Progress::Failed(_)) && !promised.possible.is_empty() {
+            progress = ask(&(&promised.certain | &promised.possible));
+        }
+        match progress {
             Progress::Pending => ClusterRender::Pending,
             Progress::Failed(cause) => failed(cause),
             Progress::Interrupted(cause) => {

@@ -63,8 +63,10 @@ impl<'a> Runner<'a> {
             }
             None => HookRun { change, is_upgrade: self.is_installed(), ..HookRun::default() },
         };
-        let mut objects = self.hooks.iter().map(|(hook, _)| hook).chain(self.others);
-        let is_partly_unlisted = objects.any(|object| self.member.cannot_list(&object.identity.kind));
+        let is_unlisted = |object: &ReleaseObject| self.member.cannot_list(&object.identity.kind);
+        // The other objects only tell an install from an upgrade. An upgrade may be what repairs their API.
+        let may_be_installed = stored.is_none() && !run.is_upgrade && self.others.iter().any(is_unlisted);
+        let is_partly_unlisted = may_be_installed || self.hooks.iter().any(|(hook, _)| is_unlisted(hook));
         let is_partly_unknown = is_partly_unlisted || self.lacks_a_manifest;
         if !self.member.is_listed() || is_partly_unknown && !run.is_complete {
             self.hold_all();

@@ -315,3 +315,12 @@ fn what_depends_on_a_job_whose_result_was_never_seen_waits() {
     assert_eq!(lab.log_after(5, "a"), "");
     assert_says(lab.plan(), "which its TTL removed from a before its result was seen");
 }
+
+#[test]
+fn an_upgrade_reaches_a_release_whose_own_api_is_down() {
+    let gadget = widget("gadget", None);
+    let mut shop = Shop::installed(&[hook("migrate", BEFORE), gadget.clone()]);
+    shop.lab.member("a").state.unknown_kinds.insert(Identity::of(&gadget).kind);
+    shop.push("v2");
+    assert_eq!(shop.log(), "delete migrate, create migrate, update web");
+}

@@ -113,3 +113,50 @@ fn an_interrupted_render_does_not_make_one_clusters_count_the_divided_one() {
     assert_eq!(lab.contents("a"), "Deployment default/web=2");
     assert_says(lab.plan(), "helm was killed");
 }
+
+/// A release that refuses a cluster with no Widgets. Its name sorts before that of what it depends on.
+fn needing_widgets(prerequisite: &str) -> Vec<Value> {
+    let mut app = release("app", "v1", &[widget("gadget", None)]);
+    app["spec"]["values"]["needs"] = "example.com/v1/Widget".into();
+    deployed(&[annotated(app, crate::api::marks::DEPENDS_ON, prerequisite)], "")
+}
+
+#[test]
+fn a_chart_is_rendered_with_the_crds_that_it_depends_on() {
+    let operator = [release("operator", "v1", &[workload("manager", "TAG", 2), widget_crd()])];
+    let between = annotated(release("between", "v1", &[role()]), crate::api::marks::DEPENDS_ON, "HelmRelease/operator");
+    for (prerequisite, documents) in [
+        ("HelmRelease/operator", deployed(&operator, "")),
+        ("HelmRelease/operator", deployed(&operator, &format!("placement: {{{EVENLY}}}"))),
+        ("HelmRelease/between", deployed(&[between, operator[0].clone()], "")),
+        ("CustomResourceDefinition/widgets.example.com", deployed(&[widget_crd()], "")),
+    ] {
+        let mut lab = Lab::new(&["a", "b"]);
+        lab.write("app", &needing_widgets(prerequisite));
+        lab.push("operator", &documents);
+        let log = lab.log_after(8, "b");
+        assert!(log.starts_with("create widgets.example.com") && log.ends_with("create gadget"), "{log}");
+        assert_eq!(lab.plan().problems, [], "{prerequisite}");
+    }
+}
+
+#[test]
+fn a_crd_counts_only_where_it_is_placed_and_once_its_chart_has_it() {
+    let operator = |objects: &[Value]| {
+        deployed(&[release("operator", "v1", objects)], "placement: {clusterAffinity: {clusterNames: [a]}}")
+    };
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.charts().pending.insert("operator".into());
+    lab.write("app", &needing_widgets("HelmRelease/operator"));
+    lab.push("operator", &operator(&[role()]));
+    lab.run(2);
+    assert_eq!(lab.plan().problems, []);
+    lab.charts().pending.clear();
+    lab.run(4);
+    assert_says(lab.plan(), "does not render: an API is missing");
+    lab.push("operator", &operator(&[role(), widget_crd()]));
+    lab.run(6);
+    assert!(lab.members["a"].find("gadget").is_some());
+    assert_eq!(lab.contents("b"), "");
+    assert_says(lab.plan(), "does not render for b: an API is missing");
+}

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::chart::Chart;
 
+#[derive(Clone)]
 pub struct RenderJob {
     pub chart: Arc<Chart>,
     pub name: String,
@@ -21,9 +22,10 @@ pub struct RenderJob {
 }
 
 /// What a chart sees as `.Capabilities`.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Capabilities {
-    pub kubernetes_version: String,
+    /// `None` leaves Helm's own.
+    pub kubernetes_version: Option<String>,
     /// Each API as `group/version` and as `group/version/Kind`.
     pub api_versions: Vec<String>,
 }

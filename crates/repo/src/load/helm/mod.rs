@@ -5,6 +5,7 @@
 //! and `render` runs `helm template` and masks the fields that are random or secret.
 
 mod archive;
+mod capabilities;
 mod chart;
 mod chart_folder;
 mod download;

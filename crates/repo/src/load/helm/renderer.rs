@@ -6,8 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flotilla_core::api::cluster::ClusterStatus;
-use flotilla_core::api::identity::group_of;
 use flotilla_core::api::release::is_release_name;
 use flotilla_core::desired::{Charts, Progress, Render, RenderRequest};
 use flotilla_core::digest::Digest;
@@ -16,9 +14,10 @@ use flotilla_system::jobs::{JobCache, JobOutput};
 use flotilla_system::programs::ToolError;
 use tokio::sync::watch;
 
+use super::capabilities::render_for_cluster;
 use super::chart::Chart;
 use super::fetch::ChartAccess;
-use super::job::{Capabilities, RenderJob};
+use super::job::RenderJob;
 use super::render::render_release;
 
 const RETRY_AFTER: Duration = Duration::from_secs(15);
@@ -101,7 +100,7 @@ impl Charts for ChartRenderer {
             Ok(job) => job,
             Err(cause) => return Progress::Failed(cause),
         };
-        match self.rendered(job) {
+        match render_for_cluster(job, request, |job| self.rendered(job)) {
             Progress::Done(render, _) => Progress::Done(render, refresh_error),
             other => other,
         }
@@ -129,11 +128,6 @@ fn get_or_start<T: Clone + Send + 'static>(
 }
 
 fn job_for(request: &RenderRequest, chart: Arc<Chart>) -> Result<RenderJob, String> {
-    // A chart that never looks at the cluster is rendered once for all clusters.
-    let capabilities = match request.cluster {
-        Some(cluster) if chart.uses_capabilities => Some(capabilities(&chart, cluster)?),
-        _ => None,
-    };
     let spec = request.spec.clone();
     let template = &request.release.template;
     let name = spec.release_name.clone().unwrap_or_else(|| template.identity.name.to_string());
@@ -141,22 +135,5 @@ fn job_for(request: &RenderRequest, chart: Arc<Chart>) -> Result<RenderJob, Stri
         return Err("its name is too long for Helm; set spec.releaseName".into());
     }
     let namespace = spec.target_namespace.clone().unwrap_or_else(|| template.identity.namespace.to_string());
-    Ok(RenderJob { chart, name, namespace, spec, vault: template.vault.clone(), capabilities })
-}
-
-fn capabilities(chart: &Chart, cluster: &ClusterStatus) -> Result<Capabilities, String> {
-    let served = &cluster.apis.api_enablements;
-    for group in &cluster.apis.unknown_api_groups {
-        let is_served = served.iter().any(|api| group_of(&api.group_version) == *group);
-        // Rendering as if the group were absent could drop an object, which would then be deleted.
-        if !is_served && chart.mentions(group) {
-            return Err(format!("the chart may ask for {group}, and it is not known whether the cluster serves that"));
-        }
-    }
-    let mut api_versions = Vec::new();
-    for api in served {
-        api_versions.extend(api.resources.iter().map(|resource| format!("{}/{}", api.group_version, resource.kind)));
-        api_versions.push(api.group_version.clone());
-    }
-    Ok(Capabilities { kubernetes_version: cluster.kubernetes_version.clone(), api_versions })
+    Ok(RenderJob { chart, name, namespace, spec, vault: template.vault.clone(), capabilities: None })
 }

@@ -55,7 +55,7 @@ impl<'a> HelmTemplate<'a> {
             arguments.push("--include-crds".into());
         }
         if let Some(capabilities) = &job.capabilities {
-            arguments.push(format!("--kube-version={}", capabilities.kubernetes_version));
+            arguments.extend(capabilities.kubernetes_version.iter().map(|version| format!("--kube-version={version}")));
             arguments.extend(capabilities.api_versions.iter().map(|api| format!("--api-versions={api}")));
         }
         Ok(Self { tool, arguments, job })

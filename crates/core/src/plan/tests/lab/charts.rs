@@ -14,7 +14,7 @@ use crate::json::{items, text};
 pub const OLD_KUBERNETES: &str = "v1.20.0";
 
 /// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`. An
-/// empty tag is refused.
+/// empty tag is refused, and so is a cluster that is not promised the API in `values.needs`.
 #[derive(Default)]
 pub struct FakeCharts {
     /// The releases and the tags that do not finish rendering.
@@ -28,7 +28,7 @@ pub struct FakeCharts {
 
 impl Charts for FakeCharts {
     fn render(&self, request: &RenderRequest) -> Progress<Arc<Render>> {
-        let RenderRequest { release, spec, cluster } = request;
+        let RenderRequest { release, spec, cluster, promised_apis } = request;
         let identity = &release.template.identity;
         let tag = text(&spec.values["tag"]);
         let is_among = |names: &BTreeSet<String>| names.contains(&*identity.name) || names.contains(tag);
@@ -43,6 +43,9 @@ impl Charts for FakeCharts {
         }
         if is_among(&self.failing) || cluster.is_some_and(|status| status.kubernetes_version == OLD_KUBERNETES) {
             return Progress::Failed("the chart says no".into());
+        }
+        if spec.values.get("needs").is_some_and(|api| !promised_apis.contains(text(api))) {
+            return Progress::Failed("an API is missing".into());
         }
         let mut manifests = String::new();
         for object in items(&spec.values["objects"]) {
