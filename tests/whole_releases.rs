@@ -48,3 +48,39 @@ fn a_chart_that_needs_a_crd_renders_once_it_depends_on_the_chart_that_has_it() {
     deploy_to_one_cluster(&repo, &[app, operator]);
     assert_eq!(named(&repo.rendered("a", &[]), "settings")["data"]["key"], "v");
 }
+
+#[test]
+fn a_release_is_installed_whole_with_a_service_account_that_is_also_a_hook() {
+    let world = World::new();
+    let as_hook = |object: Value, weight: i32| {
+        let marks = format!("helm.sh/hook: pre-install, helm.sh/hook-weight: '{weight}'");
+        with(object, &format!("metadata: {{annotations: {{{marks}, helm.sh/hook-delete-policy: hook-succeeded}}}}"))
+    };
+    let account = object("v1", "ServiceAccount", "runner", "");
+    let role = object("rbac.authorization.k8s.io/v1", "Role", &world.name, "rules: []");
+    let objects = [
+        with(account.clone(), "metadata: {namespace: '{{ .Release.Namespace }}', finalizers: [example.com/wait]}"),
+        as_hook(account.clone(), -1),
+        as_hook(job("migrate", ""), 0),
+        with(role.clone(), "metadata: {namespace: kube-system}"),
+    ];
+    let template = objects.map(|object| object.to_string()).join("\n---\n");
+    world.deploy(&[chart(&world, "shop", &template)], ON_MEMBER1);
+    world.sync(&["--wait"]).exits(0);
+
+    let writes = world.proxies[0].writes();
+    let first = |path: &str| writes.iter().position(|write| write.contains(path)).unwrap();
+    assert!(first("/serviceaccounts/runner") < first("/jobs/migrate"), "{writes:?}");
+    let member = &world.members[0];
+    assert_eq!(member.get(&account)["metadata"]["finalizers"], json!(["example.com/wait"]));
+    assert!(Member { namespace: "kube-system".into(), ..member.clone() }.has(&role));
+    member.edit(&account, "metadata: {finalizers: []}");
+}
+
+#[test]
+fn a_hook_that_says_something_else_than_the_ordinary_object_of_its_name_is_refused() {
+    let hook = with(config_map("settings", "for the hook"), "metadata: {annotations: {helm.sh/hook: pre-install}}");
+    let repo = Repo::new();
+    deploy_to_one_cluster(&repo, &[chart(&repo, "shop", &format!("{hook}\n---\n{}", config_map("settings", "v")))]);
+    repo.flotilla(&["validate"]).exits(1).says("twice, differently");
+}

@@ -32,6 +32,9 @@ pub(crate) const CONTAINERS: &str = "flotilla.dev/containers";
 pub const VARIABLES: &str = "flotilla.dev/variables";
 /// Annotation on a template or release: the objects that must be healthy before it is written.
 pub(crate) const DEPENDS_ON: &str = "flotilla.dev/depends-on";
+/// Annotations on a chart's ordinary object that the chart also renders as a hook: that hook's events and weight.
+pub(crate) const HOOK: &str = "flotilla.dev/hook";
+pub(crate) const HOOK_WEIGHT: &str = "flotilla.dev/hook-weight";
 /// Annotation: `disabled` leaves the object in place when Git no longer wants it.
 pub const PRUNE: &str = "flotilla.dev/prune";
 /// Annotation: `true` allows deleting and creating the object when an immutable field changes.

@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::identity::GroupKind;
+use super::marks;
 use super::names::{is_dns_label, is_dns_subdomain};
+use super::object::Head;
 use crate::allow_list::has_credentials;
-use crate::json::annotation;
+use crate::json::{annotation, entries, map_at};
 use crate::problem::{Findings, Validate};
 use crate::time::Period;
 
@@ -154,6 +156,8 @@ pub struct Hook {
     pub weight: i64,
     pub deleted_on_success: bool,
     pub deleted_on_failure: bool,
+    /// It is one of the release's ordinary objects too, so it is only applied early, and never deleted.
+    pub is_also_ordinary: bool,
 }
 
 impl Hook {
@@ -168,8 +172,48 @@ impl Hook {
             weight: annotation(object, "helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
             deleted_on_success: deleted("hook-succeeded"),
             deleted_on_failure: deleted("hook-failed"),
+            is_also_ordinary: false,
         })
     }
+
+    /// The hook that [`merge_with_hook`] has merged into an ordinary object.
+    pub(crate) fn merged_into(object: &impl Head) -> Option<Self> {
+        Some(Self {
+            events: object.annotation(marks::HOOK)?.split(',').map(String::from).collect(),
+            weight: object.annotation(marks::HOOK_WEIGHT).and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            deleted_on_success: false,
+            deleted_on_failure: false,
+            is_also_ordinary: true,
+        })
+    }
+}
+
+/// Of a hook and an ordinary object with one name, the ordinary one, marked to be applied in the hook's turn.
+///
+/// Charts do this so that their hooks can use a ServiceAccount, say. `None` unless just one of the two is a hook, and
+/// the other can serve in its place.
+pub fn merge_with_hook(one: &Value, other: &Value) -> Option<Value> {
+    let (mut merged, hook) = match (Hook::of(one), Hook::of(other)) {
+        (None, Some(hook)) => (one.clone(), hook),
+        (Some(hook), None) => (other.clone(), hook),
+        _ => return None,
+    };
+    let kind = GroupKind::of(one);
+    let mut fields = entries(one).chain(entries(other)).map(|(field, _)| field);
+    let have_same_content = fields.all(|field| field == "metadata" || one[field] == other[field]);
+    let can_serve = have_same_content || kind.pair() == ("", "ServiceAccount");
+    if kind.runs_once() || !can_serve {
+        return None;
+    }
+    // By the time of the later events, the ordinary object is there anyway.
+    let early: Vec<_> =
+        hook.events.into_iter().filter(|event| event == "pre-install" || event == "pre-upgrade").collect();
+    if !early.is_empty() {
+        let annotations = map_at(&mut merged, &["metadata", "annotations"]);
+        annotations.insert(marks::HOOK.into(), early.join(",").into());
+        annotations.insert(marks::HOOK_WEIGHT.into(), hook.weight.to_string().into());
+    }
+    Some(merged)
 }
 
 /// Whether a chart's object outlives its release. Helm never deletes what is in `crds/`.

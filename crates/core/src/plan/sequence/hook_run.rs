@@ -109,7 +109,7 @@ impl<'a> Runner<'a> {
     }
 
     fn advance(&mut self, render: &Render, run: &mut HookRun) {
-        for (object, _) in self.hooks {
+        for (object, _) in self.hooks.iter().filter(|(_, hook)| !hook.is_also_ordinary) {
             self.steps.holds.insert(object.identity.clone(), WaitReason::Spent);
         }
         let (verb, is_enabled) = if run.is_upgrade {
@@ -124,7 +124,11 @@ impl<'a> Runner<'a> {
         let are_others_in_place = self.others.iter().all(is_in_place);
         if is_enabled && let Some(awaited) = self.run_event(&before, run) {
             for object in self.others_after_hooks() {
-                if self.current_copy(object).is_none() {
+                let has_own_turn = self
+                    .hooks
+                    .iter()
+                    .any(|(own, hook)| own.identity == object.identity && hook.events.contains(&before));
+                if !has_own_turn && self.current_copy(object).is_none() {
                     self.wait(object, &awaited);
                 }
             }
@@ -212,7 +216,9 @@ impl<'a> Runner<'a> {
         };
         self.steps.holds.remove(identity);
         let Some(copy) = self.current_copy(object).filter(|copy| !has_served(copy)) else {
-            self.make_way(object);
+            if !hook.is_also_ordinary {
+                self.make_way(object);
+            }
             if identity.kind.is_namespace() {
                 run.ended.insert(key, HookEnd::default());
             }

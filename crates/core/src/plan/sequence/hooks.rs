@@ -82,7 +82,10 @@ fn steps_on(
         let object = ReleaseObject { identity: &variant.claimed().key.identity, work };
         match Hook::of(&template.object) {
             Some(hook) => hooks.push((object, hook)),
-            None => others.push(object),
+            None => {
+                hooks.extend(Hook::merged_into(&template.object).map(|hook| (object, hook)));
+                others.push(object);
+            }
         }
     }
     if !has_hooks {

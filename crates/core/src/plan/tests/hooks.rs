@@ -324,3 +324,19 @@ fn an_upgrade_reaches_a_release_whose_own_api_is_down() {
     shop.push("v2");
     assert_eq!(shop.log(), "delete migrate, create migrate, update web");
 }
+
+#[test]
+fn an_ordinary_object_that_is_also_a_hook_is_applied_in_that_hooks_turn_and_stays() {
+    let account = annotated(object("ServiceAccount", "account"), "version", "TAG");
+    let as_hook = deleted_when(weighing(annotated(account.clone(), "helm.sh/hook", BEFORE), "-5"), "hook-succeeded");
+    let merged = crate::api::release::merge_with_hook(&as_hook, &account).unwrap();
+    let mut shop = Shop::new(&[merged, weighing(hook("first", "pre-install"), "-9"), hook("migrate", BEFORE)]);
+    shop.lab.member("a").slow.insert("first".into());
+    assert_eq!(shop.log(), "create first");
+    shop.lab.member("a").slow.clear();
+    assert_eq!(shop.log(), "create account, create migrate, create web");
+    shop.push("v2");
+    assert_eq!(shop.log(), "update account, delete migrate, create migrate, update web");
+    shop.lab.member("a").delete_by_hand("account");
+    assert_eq!(shop.log(), "create account");
+}

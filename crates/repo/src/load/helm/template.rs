@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_core::api::identity::Identity;
-use flotilla_core::api::release::{HOOK_EVENTS, Hook, ReleaseSpec};
+use flotilla_core::api::release::{HOOK_EVENTS, Hook, ReleaseSpec, merge_with_hook};
 use flotilla_core::desired::config::is_config;
 use flotilla_core::desired::manifest::{self, Manifest};
 use flotilla_core::problem::Problem;
@@ -68,7 +68,7 @@ impl<'a> HelmTemplate<'a> {
             arguments.push("--skip-schema-validation");
         }
         match self.tool.run(arguments, yaml::write(values).as_bytes()) {
-            Ok(output) => parse_output(&output, &self.job.spec).map_err(ToolError::Refused),
+            Ok(output) => parse_output(&output, self.job).map_err(ToolError::Refused),
             Err(ToolError::Refused(message)) => {
                 Err(ToolError::Refused(message.replace(" Use --debug flag to render out invalid YAML", "")))
             }
@@ -77,14 +77,14 @@ impl<'a> HelmTemplate<'a> {
     }
 }
 
-fn parse_output(output: &[u8], spec: &ReleaseSpec) -> Result<TemplateOutput, String> {
+fn parse_output(output: &[u8], job: &RenderJob) -> Result<TemplateOutput, String> {
     let mut problems = Vec::new();
     let mut warnings = Warnings::new();
     let mut documents = Vec::new();
     for document in yaml::read("", output, &mut problems) {
         if let Some(hook) = Hook::of(&document.value) {
             warn_of_unsupported_events(&document.value, &hook, &mut warnings);
-            if !ever_runs(&hook, spec) {
+            if !ever_runs(&hook, &job.spec) {
                 continue;
             }
         }
@@ -104,12 +104,30 @@ fn parse_output(output: &[u8], spec: &ReleaseSpec) -> Result<TemplateOutput, Str
         if is_config(&object) {
             return Err(format!("it renders {identity}, but only files can configure Flotilla"));
         }
+        if let Some((twin, merged)) = merged_with_twin(&objects, &object, &job.namespace) {
+            objects.remove(&twin);
+            objects.insert(Identity::of(&merged), merged);
+            continue;
+        }
         let duplicate = objects.insert(identity.clone(), Value::clone(&object));
         if duplicate.is_some_and(|first| first != *object) {
             return Err(format!("it renders {identity} twice, differently"));
         }
     }
     Ok(TemplateOutput { objects, warnings })
+}
+
+/// For an object that is rendered both as a hook and not, the form that `objects` has already, and the two as one.
+fn merged_with_twin(objects: &Objects, object: &Value, default_namespace: &str) -> Option<(Identity, Value)> {
+    let own = Identity::of(object);
+    // Only one of the two may state the release's namespace.
+    let is_in_default = ["", default_namespace].contains(&&*own.namespace);
+    let namespaces = if is_in_default { vec!["", default_namespace] } else { vec![&*own.namespace] };
+    namespaces.into_iter().find_map(|namespace| {
+        let twin = Identity { namespace: namespace.into(), ..own.clone() };
+        let merged = merge_with_hook(objects.get(&twin)?, object)?;
+        Some((twin, merged))
+    })
 }
 
 /// Test hooks get no warning, since `helm install` does not run them either.
