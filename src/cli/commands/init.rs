@@ -18,8 +18,8 @@ use crate::cli::flags::shared::Shared;
 use crate::cli::output::say;
 
 const POLICY: &str = "\
-# Sends each workload and Service, with the ConfigMaps and Secrets that it uses, whole to every cluster.
-# A PropagationPolicy in a workload's own namespace overrules this one.
+# Sends each workload, Service and HelmRelease, with the ConfigMaps and Secrets that it uses, whole to every
+# cluster. A PropagationPolicy in a workload's own namespace overrules this one.
 apiVersion: policy.karmada.io/v1alpha1
 kind: ClusterPropagationPolicy
 metadata:
@@ -30,6 +30,7 @@ spec:
     - {apiVersion: apps/v1, kind: StatefulSet}
     - {apiVersion: apps/v1, kind: DaemonSet}
     - {apiVersion: v1, kind: Service}
+    - {apiVersion: flotilla.dev/v1alpha1, kind: HelmRelease}
   propagateDeps: true
 ";
 

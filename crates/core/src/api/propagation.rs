@@ -200,7 +200,7 @@ impl Validate for PropagationSpec {
         }
         for (index, selector) in self.resource_selectors.iter().enumerate() {
             let path = format!("spec.resourceSelectors[{index}]");
-            selector.validate(&path, findings);
+            selector.validate_allowing_any_kind(&path, findings);
             if self.preemption == Preemption::Always && selector.name.is_empty() {
                 let hint = "add a name, or remove `preemption`: the best match always wins";
                 findings.error(path, "`preemption: Always` needs a name in every selector", hint);

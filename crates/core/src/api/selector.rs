@@ -9,6 +9,8 @@ use super::names::{check_label_key, check_label_value, check_labels, is_label_ke
 use super::object::Head;
 use crate::problem::Findings;
 
+const ANY: &str = "*";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum SelectorOperator {
     In,
@@ -135,6 +137,7 @@ fn checked_expression(key: &str, operator: SelectorOperator, values: &[&str]) ->
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Specificity {
+    Any,
     Kind,
     Labels,
     Name,
@@ -153,8 +156,14 @@ pub struct ResourceSelector {
 }
 
 impl ResourceSelector {
+    /// Whether it selects objects of every kind, which only a propagation policy's may.
+    pub(crate) fn is_for_any_kind(&self) -> bool {
+        self.kind == ANY && self.api_version == ANY
+    }
+
     pub fn matches(&self, object: &impl Head) -> Option<Specificity> {
-        let is_of_kind = object.kind() == self.kind && object.api_version() == self.api_version;
+        let is_of_kind =
+            self.is_for_any_kind() || object.kind() == self.kind && object.api_version() == self.api_version;
         let is_in_namespace = || self.namespace.is_empty() || object.namespace() == Some(&self.namespace);
         if !is_of_kind || !is_in_namespace() {
             return None;
@@ -164,11 +173,26 @@ impl ResourceSelector {
         }
         match &self.label_selector {
             Some(selector) => selector.matches(|key| object.label(key)).then_some(Specificity::Labels),
+            None if self.is_for_any_kind() => Some(Specificity::Any),
             None => Some(Specificity::Kind),
         }
     }
 
     pub fn validate(&self, path: &str, findings: &mut Findings) {
+        if self.is_for_any_kind() {
+            let hint = "name a kind; an override or rollout policy with no resourceSelectors selects everything";
+            findings.error(path, "only a propagation policy can select `*`", hint);
+        }
+        self.validate_allowing_any_kind(path, findings);
+    }
+
+    pub(super) fn validate_allowing_any_kind(&self, path: &str, findings: &mut Findings) {
+        if (self.api_version == ANY) != (self.kind == ANY) {
+            findings.error(path, "only one of apiVersion and kind is `*`", "write '*' for both, or for neither");
+        }
+        if self.is_for_any_kind() && !self.name.is_empty() {
+            findings.error(path, "a selector for `*` takes no name", "give the object's apiVersion and kind");
+        }
         if self.api_version.is_empty() || self.kind.is_empty() {
             findings.error(path, "a selector needs apiVersion and kind", "for example `apps/v1` and `Deployment`");
         }

@@ -114,9 +114,7 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
         let name = &*rendered.release.template.identity.name;
         // Labels are left aside, since an override can change them.
         let selects = |selectors: &[ResourceSelector]| {
-            selectors
-                .iter()
-                .any(|selector| selector.kind == "HelmRelease" && ["", name].contains(&selector.name.as_str()))
+            selectors.iter().any(|selector| is_for_releases(selector) && ["", name].contains(&selector.name.as_str()))
         };
         let names_an_object = |policy: &Policy| base.as_ref().is_some_and(|base| names_any(policy, base));
         let bears_on_hooks = |policy: &OverridePolicy| {
@@ -149,9 +147,13 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
     releases.came
 }
 
-/// The policies that name the kind HelmRelease.
+fn is_for_releases(selector: &ResourceSelector) -> bool {
+    selector.kind == "HelmRelease" || selector.is_for_any_kind()
+}
+
+/// The policies that name the kind HelmRelease, or every kind.
 fn for_releases<T: Selects>(all: &[Arc<Configured<T>>]) -> PolicyIndex<T> {
-    let names_the_kind = |spec: &T| spec.selectors().iter().any(|selector| selector.kind == "HelmRelease");
+    let names_the_kind = |spec: &T| spec.selectors().iter().any(is_for_releases);
     let mut index = PolicyIndex::default();
     index.update(&Vec::from_iter(all.iter().filter(|policy| names_the_kind(&policy.spec)).cloned()));
     index

@@ -57,9 +57,13 @@ pub fn buckets_of(template: &Template) -> [Hashed; 6] {
 
 fn buckets_for<T: Selects>(policy: &Configured<T>) -> Vec<Hashed> {
     let namespace = &*policy.identity.namespace;
+    let bucket_for = |selector: &ResourceSelector| {
+        let kind = if selector.is_for_any_kind() { "" } else { &selector.kind };
+        bucket(namespace, kind, &selector.name)
+    };
     match policy.spec.selectors() {
         [] => vec![bucket(namespace, "", "")],
-        selectors => selectors.iter().map(|selector| bucket(namespace, &selector.kind, &selector.name)).collect(),
+        selectors => selectors.iter().map(bucket_for).collect(),
     }
 }
 

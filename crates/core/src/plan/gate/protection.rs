@@ -29,7 +29,7 @@ pub fn suspension_key(identity: &Identity) -> String {
 /// A template that has left Git has no policy any more, so the member remembers, and any policy that fits counts.
 pub fn is_suspended(cx: &Reads, cluster: &str, live: &MemberState, identity: &Identity) -> bool {
     let fits = |selector: &ResourceSelector| {
-        (group_of(&selector.api_version), &*selector.kind) == identity.kind.pair()
+        (selector.is_for_any_kind() || (group_of(&selector.api_version), &*selector.kind) == identity.kind.pair())
             && ["", &*identity.namespace].contains(&&*selector.namespace)
             && ["", &*identity.name].contains(&&*selector.name)
     };

@@ -160,3 +160,41 @@ fn a_crd_counts_only_where_it_is_placed_and_once_its_chart_has_it() {
     assert_eq!(lab.contents("b"), "");
     assert_says(lab.plan(), "does not render for b: an API is missing");
 }
+
+const EVERYTHING: &str = "resourceSelectors: [{apiVersion: '*', kind: '*'}]";
+
+#[test]
+fn a_policy_for_every_kind_places_all_that_its_folder_holds() {
+    let confined = |name: &str, spec: &str| annotated(policy(name, spec), crate::api::marks::PATH, "shop");
+    let on = |name: &str| format!("placement: {{clusterAffinity: {{clusterNames: [{name}]}}}}");
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.write("shop/chart", &[release("shop", "v1", &[workload("web", "TAG", 1)])]);
+    lab.write("shop/more", &[config_map("settings", ""), object("Service", "front")]);
+    lab.write("other/more", &[config_map("outside", "")]);
+    lab.push("policy", &[confined("all", &format!("{EVERYTHING}, {}", on("a")))]);
+    lab.run(4);
+    assert_eq!(lab.contents("a"), "ConfigMap default/settings, Deployment default/web=1, Service default/front");
+    assert_eq!(lab.contents("b"), "");
+
+    let services = format!("resourceSelectors: [{{apiVersion: v1, kind: Service}}], {}", on("a"));
+    lab.push("policy", &[confined("all", &format!("{EVERYTHING}, {}", on("b"))), confined("services", &services)]);
+    lab.run(8);
+    assert_eq!(lab.contents("a"), "Service default/front");
+    assert_eq!(lab.contents("b"), "ConfigMap default/settings, Deployment default/web=1");
+}
+
+#[test]
+fn a_star_that_would_select_nothing_is_refused() {
+    let mut overriding_all = overriding("o", &role(), "a", "/rules", json!([]));
+    overriding_all["spec"]["resourceSelectors"] = json!([{"apiVersion": "*", "kind": "*"}]);
+    for (document, cause) in [
+        (policy("p", "resourceSelectors: [{apiVersion: v1, kind: '*'}]"), "only one of apiVersion and kind"),
+        (policy("p", "resourceSelectors: [{apiVersion: '*', kind: '*', name: web}]"), "takes no name"),
+        (overriding_all, "only a propagation policy"),
+    ] {
+        let mut lab = Lab::new(&["a"]);
+        lab.write("policy", &[document]);
+        let problems = lab.commit().unwrap_err();
+        assert!(problems.iter().any(|problem| problem.cause.contains(cause)), "{problems:?}");
+    }
+}
