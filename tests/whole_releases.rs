@@ -1,4 +1,4 @@
-//! What the real `helm` renders reaches each cluster whole, also where the cluster's APIs are not ready for it.
+//! What the real `helm` renders reaches each cluster whole, whatever its overrides and the state of its APIs.
 
 use crate::support::*;
 
@@ -83,4 +83,62 @@ fn a_hook_that_says_something_else_than_the_ordinary_object_of_its_name_is_refus
     let repo = Repo::new();
     deploy_to_one_cluster(&repo, &[chart(&repo, "shop", &format!("{hook}\n---\n{}", config_map("settings", "v")))]);
     repo.flotilla(&["validate"]).exits(1).says("twice, differently");
+}
+
+fn overriding(selector: &str, cluster: &str, overriders: &str) -> Value {
+    let rule = format!("{{targetCluster: {{clusterNames: [{cluster}]}}, overriders: {{{overriders}}}}}");
+    let spec = format!("spec: {{resourceSelectors: [{selector}], overrideRules: [{rule}]}}");
+    object("policy.karmada.io/v1alpha1", "OverridePolicy", cluster, &spec)
+}
+
+const RELEASES: &str = "{apiVersion: flotilla.dev/v1alpha1, kind: HelmRelease}";
+
+#[test]
+fn each_member_runs_its_share_under_the_name_that_only_its_override_gives() {
+    let world = World::new();
+    let web = deployment("NAME", 6, "app:1").to_string().replace("NAME", "{{ required `no name` .Values.name }}");
+    let shop = chart(&world, "shop", &format!("{web}\n---\n{}", config_map("settings", "v")));
+    let write_names = |names: [&str; 3]| {
+        let overrides = ["member1", "member2", "member3"].into_iter().zip(names).map(|(member, name)| {
+            overriding(
+                RELEASES,
+                member,
+                &format!("plaintext: [{{path: /spec/values/name, operator: add, value: {name}}}]"),
+            )
+        });
+        world.write("overrides.json", &Vec::from_iter(overrides));
+    };
+    write_names(["web", "web", "web"]);
+    world.deploy(&[shop], EVENLY);
+    world.sync(&["--wait"]).exits(0);
+    assert_eq!(world.replicas(&deployment("web", 0, "")), [Some(2); 3]);
+
+    write_names(["web", "site", "web"]);
+    world.push("Rename it on member2");
+    world.sync(&["--wait"]).exits(0);
+    assert_eq!(world.replicas(&deployment("web", 0, "")), [Some(2), None, Some(2)]);
+    assert_eq!(world.replicas(&deployment("site", 0, "")), [None, Some(2), None]);
+    assert!(world.members[1].has(&config_map("settings", "")));
+    world.assert_at_rest();
+}
+
+#[test]
+fn the_plan_of_an_override_has_the_hooks_that_it_runs_and_deletes_only_what_it_replaces() {
+    let repo = Repo::new();
+    let migrate = with(job("migrate", ""), "metadata: {annotations: {helm.sh/hook: pre-upgrade}}");
+    let web = deployment("NAME", 1, "app:1").to_string().replace("NAME", "{{ .Values.name | default `web` }}");
+    let shop = [chart(&repo, "shop", &format!("{web}\n---\n{migrate}\n---\n{}", config_map("settings", "v")))];
+    repo.write_objects("fleet.json", &[cluster("a"), cluster("b"), shop[0].clone(), policy("all", &shop, "")]);
+    repo.push("Start");
+
+    let retag = "imageOverrider: [{component: Tag, operator: replace, value: '2'}]";
+    repo.write_objects("override.json", &[overriding("{apiVersion: apps/v1, kind: Deployment}", "b", retag)]);
+    let planned = repo.flotilla(&["plan"]).exits(0).stdout;
+    assert!(planned.contains("app:2") && planned.contains("migrate"), "{planned}");
+
+    let rename = "plaintext: [{path: /spec/values/name, operator: add, value: site}]";
+    repo.write_objects("override.json", &[overriding(RELEASES, "b", rename)]);
+    let planned = repo.flotilla(&["plan"]).exits(0).stdout;
+    assert!(planned.contains("1 to create") && planned.contains("1 to delete"), "{planned}");
+    assert!(planned.contains("site") && !planned.contains("settings"), "{planned}");
 }
