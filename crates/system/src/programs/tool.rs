@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_core::problem::clipped;
 
 use super::confine::{Permissions, confine_child};
@@ -18,6 +18,17 @@ use super::run::{Limits, die_with_parent, finish};
 
 /// Far above the largest public charts, which render to under 20 MiB in a few seconds.
 const LIMITS: Limits = Limits { deadline: Duration::from_secs(120), output: 32 << 20 };
+const PAUSE_BEFORE_REPEAT: Duration = Duration::from_millis(250);
+/// How the C library and Go say that the machine has run out of something.
+const SHORTAGES: [&str; 7] = [
+    "runtime: out of memory",
+    "cannot allocate memory",
+    "no space left on device",
+    "disk quota exceeded",
+    "too many open files",
+    "resource temporarily unavailable",
+    "failed to create new os thread",
+];
 /// What a program that fetches may see of the operator's environment.
 const NETWORK_VARIABLES: &str = "PATH SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO SSH_AUTH_SOCK HTTP_PROXY HTTPS_PROXY \
     NO_PROXY http_proxy https_proxy no_proxy";
@@ -130,19 +141,34 @@ impl Tool {
     }
 
     /// Standard output. The scratch folder is the working directory.
+    ///
+    /// A run that is interrupted is repeated once, since a command such as `plan` has no later chance.
     pub fn run<S: AsRef<OsStr>>(
         &self,
         arguments: impl IntoIterator<Item = S>,
         input: &[u8],
     ) -> Result<Vec<u8>, ToolError> {
-        let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(self.scratch.path()).env_clear().envs(self.environment.iter().cloned());
-        confine_child(die_with_parent(&mut command), &self.permissions)?;
-        let output = finish(&mut command, input, LIMITS)?;
+        let arguments: Vec<S> = arguments.into_iter().collect();
+        let mut output = self.run_once(&arguments, input)?;
+        if interruption(&output).is_some() {
+            std::thread::sleep(PAUSE_BEFORE_REPEAT);
+            output = self.run_once(&arguments, input)?;
+        }
         if output.status.success() {
             return Ok(output.stdout);
         }
+        if let Some(cause) = interruption(&output) {
+            let name = self.program.file_name().unwrap_or_default().display();
+            return Err(anyhow!("{name} did not run to its end ({cause})").into());
+        }
         Err(ToolError::Refused(self.failure_message(&output)))
+    }
+
+    fn run_once(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Output> {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).current_dir(self.scratch.path()).env_clear().envs(self.environment.iter().cloned());
+        confine_child(die_with_parent(&mut command), &self.permissions)?;
+        finish(&mut command, input, LIMITS)
     }
 
     /// Standard error on one line, without the scratch folder's path and the warnings that came before the error.
@@ -161,9 +187,55 @@ impl Tool {
     }
 }
 
+/// Why a run failed, if the cause lies with the machine and not with the input. Quotes nothing of standard error, which
+/// may hold a secret.
+fn interruption(output: &Output) -> Option<String> {
+    let stderr = String::from_utf8_lossy(&output.stderr).to_lowercase();
+    let reports_signal = stderr.lines().any(|line| line.starts_with("sigquit: ") || line.starts_with("sigabrt: "));
+    match output.status.code() {
+        Some(0) => None,
+        // A wrapper script has these codes when its program cannot start or is killed. 128 is one of sops's own.
+        None | Some(126 | 127 | 129..=192) => Some(output.status.to_string()),
+        // Go catches these signals, and exits.
+        Some(2) if reports_signal => Some("it was sent a signal".into()),
+        Some(_) => SHORTAGES.into_iter().find(|shortage| stderr.contains(shortage)).map(String::from),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_kill_or_a_shortage_is_not_the_fault_of_the_input() {
+        let run = |script: &str| Tool::new("bash").unwrap().run(["-c", script], b"").unwrap_err();
+        for script in [
+            "kill -KILL $$",
+            "echo private >&2; kill -TERM $$",
+            "exit 137",
+            "exit 127",
+            "echo 'SIGQUIT: quit private' >&2; exit 2",
+            "echo 'fatal error: runtime: out of memory' >&2; exit 2",
+            "echo 'Error: write private: no space left on device' >&2; exit 1",
+        ] {
+            let error = run(script);
+            assert!(matches!(error, ToolError::Unavailable(_)), "{script}: {error}");
+            assert!(!error.to_string().contains("private"), "{error}");
+        }
+        for code in [1, 2, 128, 255] {
+            let error = run(&format!("echo 'Error: bad input' >&2; exit {code}"));
+            assert!(matches!(&error, ToolError::Refused(message) if message == "bad input"), "{code}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_run_that_is_killed_is_repeated_with_its_input_and_a_refusal_is_not() {
+        let tool = Tool::new("bash").unwrap();
+        let killed_once = "[[ -e ran ]] || { : >ran; kill -KILL $$; }; read -r line; echo $line";
+        assert_eq!(tool.run(["-c", killed_once], b"input\n").unwrap(), b"input\n");
+        assert!(tool.run(["-c", "echo >>runs; exit 1"], b"").is_err());
+        assert_eq!(std::fs::read(tool.path("runs")).unwrap(), b"\n");
+    }
 
     #[test]
     fn a_tool_sees_no_variable_of_ours_and_writes_only_in_its_folder() {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::anyhow;
 use flotilla_core::api::identity::Identity;
 use flotilla_core::api::release::{HOOK_EVENTS, Hook, ReleaseSpec, merge_with_hook};
 use flotilla_core::desired::config::is_config;
@@ -68,12 +69,19 @@ impl<'a> HelmTemplate<'a> {
             arguments.push("--skip-schema-validation");
         }
         match self.tool.run(arguments, yaml::write(values).as_bytes()) {
+            Ok(output) if self.was_cancelled(&output) => Err(anyhow!("helm was told to stop").into()),
             Ok(output) => parse_output(&output, self.job).map_err(ToolError::Refused),
             Err(ToolError::Refused(message)) => {
                 Err(ToolError::Refused(message.replace(" Use --debug flag to render out invalid YAML", "")))
             }
             Err(unavailable) => Err(unavailable),
         }
+    }
+
+    /// Helm catches SIGTERM and SIGINT, says so among the manifests, and exits with 0.
+    fn was_cancelled(&self, output: &[u8]) -> bool {
+        let notice = format!("Release {} has been cancelled.", self.job.name);
+        output.split(|byte| *byte == b'\n').any(|line| line == notice.as_bytes())
     }
 }
 
