@@ -26,6 +26,10 @@ LABEL org.opencontainers.image.title="Flotilla" \
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
 ENV HOME=/home/flotilla
+# Named, so that an image built from this one can replace them.
+ENV FLOTILLA_HELM=/usr/local/bin/helm \
+    FLOTILLA_KUSTOMIZE=/usr/local/bin/kustomize \
+    FLOTILLA_SOPS=/usr/local/bin/sops
 WORKDIR /home/flotilla
 EXPOSE 8470 8471
 # tini reaps what a killed helper program leaves behind.

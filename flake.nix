@@ -21,6 +21,12 @@
         pkgs.openssh
         pkgs.sops
       ];
+      # Flotilla prefers its pinned builds of these to those on PATH, unless they are named.
+      namedHelpers = pkgs: {
+        FLOTILLA_HELM = "${pkgs.kubernetes-helm}/bin/helm";
+        FLOTILLA_KUSTOMIZE = "${pkgs.kustomize}/bin/kustomize";
+        FLOTILLA_SOPS = "${pkgs.sops}/bin/sops";
+      };
       controlPlane = pkgs: [
         pkgs.etcd
         pkgs.kubernetes
@@ -47,7 +53,8 @@
               done
               installShellCompletion flotilla.{bash,fish,zsh}
               install -D --mode=644 --target-directory=$out/share/doc/flotilla LICENSE NOTICE
-              wrapProgram $out/bin/flotilla --suffix PATH : ${lib.makeBinPath (helpers pkgs)}
+              wrapProgram $out/bin/flotilla --suffix PATH : ${lib.makeBinPath (helpers pkgs)} \
+                ${toString (lib.mapAttrsToList (name: path: "--set-default ${name} ${path}") (namedHelpers pkgs))}
             '';
             meta = {
               inherit (manifest.package) description;
@@ -69,6 +76,7 @@
         system: pkgs: {
           default = pkgs.mkShell {
             inputsFrom = [ self.packages.${system}.default ];
+            env = namedHelpers pkgs;
             packages =
               helpers pkgs
               ++ controlPlane pkgs
@@ -104,6 +112,7 @@
             package.overrideAttrs (old: {
               name = "flotilla-${name}";
               nativeBuildInputs = old.nativeBuildInputs ++ tools;
+              env = (old.env or { }) // namedHelpers pkgs;
               buildPhase = "HOME=$TMPDIR ${script}";
               installPhase = "touch $out";
             });

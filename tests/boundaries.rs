@@ -81,8 +81,8 @@ fn the_kernel_keeps_helm_kustomize_and_sops_in_their_folder() {
         std::fs::write(repo.path("script"), text).unwrap();
         repo.tool("cp", &["../script", &script.display().to_string()]);
         std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+        repo.set_env(&format!("FLOTILLA_{}", program.to_uppercase()), &script);
     }
-    repo.set_env("PATH", repo.path("bin"));
     repo.set_env("SOPS_AGE_KEY", "any");
     repo.write_objects("sealed.json", &[with(config_map("sealed", "v"), "sops: {mac: any}")]);
     repo.flotilla(&["render"]).exits(1).says("kustomize build fails").says("Permission denied");

@@ -28,6 +28,7 @@ impl Daemon {
             // With a home of its own, it would download Helm again.
             let inherited = std::env::var_os("PATH").unwrap_or_default();
             command.env("PATH", std::env::join_paths(std::env::split_paths(&inherited).chain([folder.into()]))?);
+            command.env("FLOTILLA_HELM", folder.join("helm"));
         }
         Self::spawn(repository, &mut command)
     }

@@ -7,16 +7,25 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use flotilla_system::programs::locate;
 use serde_json::Value;
 
 use super::manifests::in_order;
 use super::process::{Daemon, Run};
 
-/// Each test has a home of its own, and would otherwise download these again.
+/// The programs that Flotilla would choose, each with the variable that names it. Each test has a home of its own, and
+/// would otherwise download them again.
+static PROGRAMS: LazyLock<[(&str, PathBuf); 3]> = LazyLock::new(|| {
+    [("FLOTILLA_HELM", "helm"), ("FLOTILLA_KUSTOMIZE", "kustomize"), ("FLOTILLA_SOPS", "sops")]
+        .map(|(variable, name)| (variable, locate(name).unwrap()))
+});
+
+/// Starts with the folders of `PROGRAMS`, so that a test compares Flotilla with the very build that it runs.
 static PATH: LazyLock<OsString> = LazyLock::new(|| {
-    let tools = ["helm", "kubectl", "kustomize", "sops"]
-        .map(|name| flotilla_system::programs::locate(name).unwrap().with_file_name(""));
-    std::env::join_paths(std::env::split_paths(&std::env::var_os("PATH").unwrap()).chain(tools)).unwrap()
+    let mut folders: Vec<_> = PROGRAMS.iter().map(|(_, path)| path.with_file_name("")).collect();
+    folders.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()));
+    folders.push(locate("kubectl").unwrap().with_file_name(""));
+    std::env::join_paths(folders).unwrap()
 });
 
 /// A temporary folder that holds `remote.git`, `clone` and `home`. Programs run in `clone`.
@@ -81,7 +90,7 @@ impl Repo {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", &*PATH).env("HOME", self.path("home"));
+        command.env_clear().env("PATH", &*PATH).env("HOME", self.path("home")).envs(PROGRAMS.iter().cloned());
         command.envs(self.environment.iter().cloned()).current_dir(self.path("clone")).stdin(Stdio::null());
         command
     }

@@ -131,7 +131,7 @@ async fn check_programs(args: &Args) -> Vec<Check> {
     for program in programs::HELPERS {
         checks.push(match try_program(program).await {
             Ok(path) => Check::ok(program, path),
-            Err(error) => Check::warning(program, format!("{error:#}"), "put it on PATH; only what uses it will fail"),
+            Err(error) => Check::warning(program, format!("{error:#}"), "install it; only what uses it will fail"),
         });
     }
     let signers = args.offline.reader.git.signers();

@@ -3,7 +3,7 @@
 //! Takes a program's name and a cache folder, and returns the program's path there. A package is unpacked only if it
 //! has the pinned SHA-256, and appears in the cache whole or not at all.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ struct Package {
     programs: &'static [&'static str],
 }
 
-const PACKAGES: [Package; 7] = [
+static PACKAGES: [Package; 7] = [
     Package {
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
         sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
@@ -34,9 +34,11 @@ const PACKAGES: [Package; 7] = [
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
         programs: &["etcd"],
     },
+    // Later versions mishandle nulls. 4.2.0 ignores a parent chart's null for a subchart's value, and 4.1.3 passes a
+    // subchart's own nulls to its templates.
     Package {
-        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
-        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        file: "kubernetes-helm-4.1.1-h519d9b9_0.conda",
+        sha256: "44a420438b503f9ad394bc506ca5c9d9bc9e7eabf1817296c5948355c5b957ed",
         programs: &["helm"],
     },
     Package {
@@ -61,23 +63,77 @@ const PACKAGES: [Package; 7] = [
     },
 ];
 
+/// A program as it is in its package, to recognise a copy that `fetch-programs` has made.
+struct Build {
+    program: &'static str,
+    size: u64,
+    sha256: &'static str,
+}
+
+const BUILDS: [Build; 3] = [
+    Build {
+        program: "helm",
+        size: 62_808_248,
+        sha256: "8bd0ff623c5733faba7ae84f1134cf611277dbd4693695165fbc13524c1fa1ae",
+    },
+    Build {
+        program: "kustomize",
+        size: 19_329_249,
+        sha256: "b594a1f1ea70447691e0d879a0e109efb79f1a1a088209cba31aed42db6ad7cf",
+    },
+    Build {
+        program: "sops",
+        size: 80_142_569,
+        sha256: "c56a45521050e264c5dba4c17279a60615ac4c493f8b670dea36ad5f8ef7b922",
+    },
+];
+
+pub const PLATFORM_HAS_BUILDS: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
 /// Several times the largest package, so that a wrong server cannot fill the disk.
 const SIZE_LIMIT: u64 = 256 << 20;
 const READ_DEADLINE: Duration = Duration::from_secs(60);
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(1800);
 
+impl Package {
+    fn of(program: &str) -> Option<&'static Self> {
+        PACKAGES.iter().find(|package| package.programs.contains(&program))
+    }
+
+    fn folder(&self, cache: &Path) -> PathBuf {
+        cache.join(&self.sha256[..16])
+    }
+}
+
+/// The pinned build, if it has been downloaded.
+pub fn cached(program: &str, cache: &Path) -> Option<PathBuf> {
+    let path = Package::of(program)?.folder(cache).join("bin").join(program);
+    path.exists().then_some(path)
+}
+
+/// Whether the file at `path` has the bytes of the pinned build.
+pub fn is_pinned_build(program: &str, path: &Path) -> bool {
+    let Some(build) = BUILDS.iter().find(|build| build.program == program) else { return false };
+    path.metadata().is_ok_and(|metadata| metadata.len() == build.size)
+        && sha256_of(path).is_ok_and(|found| found == build.sha256)
+}
+
+fn sha256_of(path: &Path) -> std::io::Result<String> {
+    let mut file = std::fs::File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}
+
 pub async fn fetch(program: &str, cache: &Path) -> Result<PathBuf> {
-    let package = PACKAGES
-        .iter()
-        .find(|package| package.programs.contains(&program))
-        .with_context(|| format!("{program} is not on PATH; install it"))?;
-    ensure!(
-        cfg!(all(target_os = "linux", target_arch = "x86_64")),
-        "{program} is not on PATH, and Flotilla can download it only for Linux on x86-64"
-    );
-    let folder = cache.join(&package.sha256[..16]);
-    let path = folder.join("bin").join(program);
-    if path.exists() {
+    let package = Package::of(program).with_context(|| format!("{program} is not on PATH; install it"))?;
+    ensure!(PLATFORM_HAS_BUILDS, "{program} is not on PATH, and Flotilla can download it only for Linux on x86-64");
+    if let Some(path) = cached(program, cache) {
         return Ok(path);
     }
 
@@ -86,17 +142,16 @@ pub async fn fetch(program: &str, cache: &Path) -> Result<PathBuf> {
     let archive = staging.path().join(package.file);
     let channel = Channel::from_str("conda-forge", &ChannelConfig::default_with_root_dir(cache.into()))?;
     let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
-    download(package, url, &archive)
-        .await
-        .with_context(|| format!("cannot download {}; try again, or put {program} on PATH", package.file))?;
+    download(package, url, &archive).await.with_context(|| format!("cannot download {}", package.file))?;
 
     let unpacked = staging.path().join("unpacked");
     let target = unpacked.clone();
     tokio::task::spawn_blocking(move || unpack(&archive, &target)).await??;
+    let folder = package.folder(cache);
     // The rename fails only if another process got there first, which is as good.
     let _ = std::fs::rename(unpacked, &folder);
-    ensure!(path.exists(), "{} lacks {program}; delete that folder and try again", folder.display());
-    Ok(path)
+    cached(program, cache)
+        .with_context(|| format!("{} lacks {program}; delete that folder and try again", folder.display()))
 }
 
 /// Streams the package to a file, since it is too large to hold in memory.
