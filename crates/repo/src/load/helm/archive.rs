@@ -28,7 +28,7 @@ pub fn read_metadata(archive: &[u8]) -> Result<Metadata> {
     let mut found = None;
     visit_files(archive, |path, bytes| {
         if path.split_once('/').is_some_and(|(_, name)| name == "Chart.yaml") {
-            found = Some(Metadata::parse(bytes).map_err(anyhow::Error::msg)?);
+            found = Some(Metadata::parse("Chart.yaml", bytes).map_err(anyhow::Error::msg)?);
         }
         Ok(())
     })?;

@@ -5,22 +5,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use flotilla_core::api::release::{ChartRef, ChartVersion};
 use flotilla_core::desired::ChartFolder;
 use flotilla_core::digest::Digest;
 use flotilla_system::programs::Tool;
 
 use super::archive::read_metadata;
-use super::fetch::ChartAccess;
-use super::metadata::{Dependency, Metadata, is_subchart_metadata};
+use super::dependencies::{self, FolderChanges, metadata_at};
+use super::fetch::Fetcher;
 use super::scan::{ChartScan, OWN_ARCHIVE};
 
 pub struct Chart {
     pub version: ChartVersion,
     folder: Option<Arc<ChartFolder>>,
-    /// The chart's own archive, or those of the folder's dependencies, with the path that each is written to.
-    archives: Vec<(String, Vec<u8>)>,
+    /// With no folder, the chart's own archive is all that is fetched.
+    changes: FolderChanges,
     /// The templates and values of the chart and its subcharts.
     text: String,
     /// A values schema refers to a file or address, which Helm would read.
@@ -33,40 +33,34 @@ pub struct Chart {
     pub refresh_error: Option<String>,
 }
 
-/// An archive to fetch.
-struct RemoteChart {
-    /// Where the archive goes among the chart's files.
-    path: String,
-    chart: ChartRef,
-}
-
 impl Chart {
     /// `remote` counts only if there is no `folder`. Blocks, and may fetch.
-    pub fn prepare(folder: Option<Arc<ChartFolder>>, remote: &ChartRef, access: &ChartAccess) -> Result<Self> {
-        let remotes = match &folder {
-            Some(folder) => remote_dependencies(folder)?,
-            None => vec![RemoteChart { path: OWN_ARCHIVE.into(), chart: remote.clone() }],
-        };
-        let mut archives = Vec::new();
+    pub fn prepare(folder: Option<Arc<ChartFolder>>, remote: &ChartRef, fetcher: &Fetcher) -> Result<Self> {
+        let mut uses_version_range = false;
         let mut refresh_error = None;
-        for remote in &remotes {
-            let fetched = access.fetch(&remote.chart)?;
-            archives.push((remote.path.clone(), fetched.archive));
-            refresh_error = refresh_error.or(fetched.refresh_error);
-        }
+        let mut fetch = |chart: &ChartRef| -> Result<Vec<u8>> {
+            let fetched = fetcher.fetch(chart)?;
+            uses_version_range |= !chart.is_exact();
+            refresh_error = refresh_error.take().or(fetched.refresh_error);
+            Ok(fetched.archive)
+        };
+        let changes = match &folder {
+            Some(folder) => dependencies::build(folder, &mut fetch)?,
+            None => FolderChanges { fetched: vec![(OWN_ARCHIVE.into(), fetch(remote)?)], ..FolderChanges::default() },
+        };
         let mut scan = ChartScan::default();
-        for (path, bytes) in all_files(folder.as_deref(), &archives) {
+        for (path, bytes) in all_files(folder.as_deref(), &changes) {
             scan.add_file(path, bytes)?;
         }
         Ok(Self {
-            version: chart_version(folder.as_deref(), &archives)?,
+            version: chart_version(folder.as_deref(), &changes.fetched)?,
             folder,
-            archives,
+            changes,
             has_outside_schema: scan.has_outside_schema,
             uses_capabilities: scan.uses_capabilities(),
             uses_clock: scan.uses_clock(),
             text: scan.text,
-            uses_version_range: remotes.iter().any(|remote| !remote.chart.is_exact()),
+            uses_version_range,
             refresh_error,
         })
     }
@@ -77,19 +71,21 @@ impl Chart {
 
     /// Writes the chart to the tool's scratch folder, and returns the path to give to `helm`.
     pub fn write(&self, tool: &Tool) -> Result<String> {
-        for (path, bytes) in all_files(self.folder.as_deref(), &self.archives) {
+        for (path, bytes) in all_files(self.folder.as_deref(), &self.changes) {
             tool.write(&format!("chart/{path}"), bytes)?;
         }
         Ok(if self.folder.is_some() { "./chart".into() } else { format!("./chart/{OWN_ARCHIVE}") })
     }
 }
 
+/// A later file replaces an earlier one with its path.
 fn all_files<'a>(
     folder: Option<&'a ChartFolder>,
-    archives: &'a [(String, Vec<u8>)],
+    changes: &'a FolderChanges,
 ) -> impl Iterator<Item = &'a (String, Vec<u8>)> {
     let own_files = folder.map(|folder| folder.files.as_slice()).unwrap_or_default();
-    own_files.iter().chain(archives)
+    let kept = own_files.iter().filter(|(path, _)| !changes.outdated.contains(path));
+    kept.chain(&changes.fetched).chain(&changes.rewritten)
 }
 
 /// The digest is a stored format: status shows it, and rollouts pin charts by it.
@@ -104,57 +100,4 @@ fn chart_version(folder: Option<&ChartFolder>, archives: &[(String, Vec<u8>)]) -
         None => archive_digests[0],
     };
     Ok(ChartVersion { chart: metadata.name, version: metadata.version, digest: format!("sha256:{digest}") })
-}
-
-/// A file that does not exist reads as empty.
-fn metadata_at(folder: &ChartFolder, path: &str) -> Result<Metadata> {
-    match folder.files.iter().find(|(name, _)| name == path) {
-        Some((_, bytes)) => Metadata::parse(bytes).map_err(anyhow::Error::msg),
-        None => Ok(Metadata::default()),
-    }
-}
-
-/// What `helm dependency build` would fetch, for the chart and for each subchart that is a folder.
-fn remote_dependencies(folder: &ChartFolder) -> Result<Vec<RemoteChart>> {
-    let mut remotes = Vec::new();
-    for prefix in folder.files.iter().filter_map(|(path, _)| chart_prefix(path)) {
-        let declared = metadata_at(folder, &format!("{prefix}Chart.yaml"))?;
-        let lock = metadata_at(folder, &format!("{prefix}Chart.lock"))?;
-        for Dependency { name, version, repository } in missing_dependencies(&declared, folder, prefix) {
-            let mut chart = ChartRef { repository, name, version, ..ChartRef::default() };
-            if !chart.is_exact()
-                && let Some(locked) = lock.dependencies().iter().find(|locked| locked.name == chart.name)
-            {
-                chart.version = locked.version.clone();
-            }
-            if let Some((_, cause, _)) = chart.remote_flaw() {
-                bail!("its dependency `{}` is not in charts/, and cannot be fetched: {cause}", chart.name);
-            }
-            // The number keeps two versions of one chart apart.
-            let path = format!("{prefix}charts/{}-{}.tgz", chart.name, remotes.len());
-            remotes.push(RemoteChart { path, chart });
-        }
-    }
-    Ok(remotes)
-}
-
-/// What comes before `Chart.yaml` in the path of a chart or subchart: nothing, `charts/a/`, `charts/a/charts/b/` and so
-/// on.
-fn chart_prefix(path: &str) -> Option<&str> {
-    let prefix = path.strip_suffix("Chart.yaml")?;
-    let is_chart = prefix.split('/').step_by(2).all(|step| matches!(step, "charts" | ""));
-    is_chart.then_some(prefix)
-}
-
-fn missing_dependencies(declared: &Metadata, folder: &ChartFolder, prefix: &str) -> Vec<Dependency> {
-    let mut paths = Vec::new();
-    let mut subchart_metadata = Vec::new();
-    for (path, bytes) in &folder.files {
-        let Some(path) = path.strip_prefix(prefix) else { continue };
-        paths.push(path);
-        if is_subchart_metadata(path) {
-            subchart_metadata.push(bytes.as_slice());
-        }
-    }
-    declared.missing_dependencies(&paths, &subchart_metadata)
 }

@@ -3,14 +3,14 @@
 //! Each `file://` dependency is placed in `charts/`, as `helm dependency build` would place it. Listing is apart from
 //! reading, so that a chart that has not changed need not be read again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_core::desired::ChartFolder;
 use flotilla_core::digest::Digest;
 use flotilla_core::paths::join;
 use flotilla_core::vault::CIPHERTEXT_START;
 
-use super::metadata::{Dependency, Metadata, is_subchart_metadata};
+use super::metadata::{Dependency, Metadata, Packing, REQUIREMENTS_FILE};
 use crate::load::files::{File, Files, Resolved};
 use crate::source::EntryKind;
 
@@ -37,28 +37,85 @@ pub fn list(files: &mut Files, path: &str, used_folders: &mut BTreeSet<String>) 
         if depth > SUBCHART_DEPTH_LIMIT || chart_count > SUBCHART_LIMIT {
             return Err("its `file://` dependencies are too many, or form a loop".into());
         }
-        let Resolved { target: folder, kind: EntryKind::Folder } = files.resolve(&from, &path)? else {
-            return Err(format!("`{path}` is not a folder"));
-        };
-        let metadata = Metadata::parse(&files.find_and_read(&folder, "Chart.yaml")?)?;
+        let (folder, metadata) = open_chart(files, &from, &path)?;
         let own_files = files.all_in(&folder)?;
         used_folders.insert(folder.clone());
-        for dependency in missing_dependencies(files, &metadata, &own_files)? {
-            if let Some(path) = dependency.repository.strip_prefix("file://") {
-                let prefix = join(&prefix, &format!("charts/{}", dependency.name));
-                pending.push(PendingChart { from: folder.clone(), path: path.into(), prefix, depth: depth + 1 });
-            }
+        let dependencies = declared_dependencies(files, metadata, &own_files)?;
+        let mut taken: BTreeSet<_> = own_files.iter().filter_map(subchart_folder_name).map(String::from).collect();
+        for ((name, _), path) in missing_local_charts(files, &folder, &dependencies, &own_files)? {
+            let prefix = join(&prefix, &format!("charts/{}", take_free_name(name, &mut taken)));
+            pending.push(PendingChart { from: folder.clone(), path: path.into(), prefix, depth: depth + 1 });
         }
         listed.extend(own_files.into_iter().map(|file| File { path: join(&prefix, &file.path), ..file }));
     }
     Ok(listed)
 }
 
-fn missing_dependencies(files: &Files, metadata: &Metadata, own_files: &[File]) -> Result<Vec<Dependency>, String> {
-    let paths: Vec<_> = own_files.iter().map(|file| file.path.as_str()).collect();
-    let subcharts = files.read_all(own_files.iter().filter(|file| is_subchart_metadata(&file.path)))?;
-    let subchart_metadata: Vec<_> = subcharts.iter().map(|(_, bytes)| bytes.as_slice()).collect();
-    Ok(metadata.missing_dependencies(&paths, &subchart_metadata))
+/// The chart's folder, with links resolved, and its `Chart.yaml`.
+fn open_chart(files: &mut Files, from: &str, path: &str) -> Result<(String, Metadata), String> {
+    let Resolved { target: folder, kind: EntryKind::Folder } = files.resolve(from, path)? else {
+        return Err(format!("`{path}` is not a folder"));
+    };
+    let metadata = Metadata::parse(&join(&folder, "Chart.yaml"), &files.find_and_read(&folder, "Chart.yaml")?)?;
+    Ok((folder, metadata))
+}
+
+fn declared_dependencies(files: &Files, chart: Metadata, own_files: &[File]) -> Result<Vec<Dependency>, String> {
+    let required = match own_files.iter().find(|file| file.path == REQUIREMENTS_FILE) {
+        Some(file) => Metadata::parse(&file.target, &files.read(file)?)?.dependencies,
+        None => None,
+    };
+    Ok(required.or(chart.dependencies).unwrap_or_default())
+}
+
+/// The path of each `file://` dependency that is not in `charts/`, by its name and version.
+fn missing_local_charts<'a>(
+    files: &mut Files,
+    folder: &str,
+    dependencies: &'a [Dependency],
+    own_files: &[File],
+) -> Result<BTreeMap<(&'a str, String), &'a str>, String> {
+    // A subchart's folder need not have the subchart's name.
+    let described = files.read_all(own_files.iter().filter(|file| Packing::of(&file.path) == Some(Packing::Folder)))?;
+    let unpacked: Vec<_> = described.iter().filter_map(|(path, bytes)| Metadata::parse(path, bytes).ok()).collect();
+    let archives: Vec<_> = own_files.iter().filter(|file| Packing::of(&file.path) == Some(Packing::Archive)).collect();
+
+    let mut missing = BTreeMap::new();
+    for dependency in dependencies {
+        let Some(path) = dependency.local_path() else { continue };
+        let name = dependency.name.as_str();
+        let has_folder = unpacked.iter().any(|subchart| subchart.name == name);
+        if has_folder && !dependency.is_told_by_version(dependencies) {
+            continue;
+        }
+        let has_archive = archives.iter().any(|file| file.path.starts_with(&format!("charts/{name}-")));
+        let version = match open_chart(files, folder, path) {
+            Ok((_, source)) => source.version,
+            // A chart that was copied from elsewhere has its dependencies in `charts/`, and their sources stayed behind.
+            Err(_) if has_folder || has_archive => continue,
+            Err(cause) => return Err(cause),
+        };
+        let is_present = unpacked.iter().any(|subchart| subchart.name == name && subchart.version == version)
+            || archives.iter().any(|file| file.path == format!("charts/{name}-{version}.tgz"));
+        if !is_present {
+            missing.insert((name, version), path);
+        }
+    }
+    Ok(missing)
+}
+
+fn subchart_folder_name(file: &File) -> Option<&str> {
+    let (name, _) = file.path.strip_prefix("charts/")?.split_once('/')?;
+    Some(name)
+}
+
+/// Two versions of one chart need a folder each.
+fn take_free_name(name: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut free = name.to_owned();
+    while !taken.insert(free.clone()) {
+        free.push('+');
+    }
+    free
 }
 
 /// Reads the files that [`list`] has found.

@@ -10,13 +10,10 @@ use reqwest::header::LOCATION;
 use reqwest::{Response, StatusCode};
 use url::Url;
 
+use super::logins::Login;
+
 const DEADLINE: Duration = Duration::from_secs(120);
 const REDIRECT_LIMIT: usize = 10;
-
-pub struct Login {
-    pub user: String,
-    pub password: String,
-}
 
 pub struct Downloader<'a> {
     pub repository: &'a Url,
@@ -46,6 +43,7 @@ impl Downloader<'_> {
             );
             let mut request = client.get(url.clone());
             if let Some(login) = &self.login
+                && login.has_user_or_password()
                 && url.origin() == self.repository.origin()
             {
                 request = request.basic_auth(&login.user, Some(&login.password));

@@ -7,19 +7,19 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_core::allow_list::{AllowList, may_carry_secrets};
 use flotilla_core::api::release::ChartRef;
 use flotilla_core::digest::Digest;
-use flotilla_core::json::{entries, text};
 use flotilla_system::programs::{ToolError, write_private};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
 use super::archive::{ARCHIVE_LIMIT, read_metadata};
-use super::download::{Downloader, Login};
-use super::index::{INDEX_LIMIT, IndexEntry};
+use super::download::Downloader;
+use super::index::INDEX_LIMIT;
+use super::index_cache::{Freshness, IndexCache};
+use super::logins::Login;
 use super::registry::pull_from_registry;
 
 /// What the operator decides about charts from elsewhere.
@@ -29,6 +29,13 @@ pub struct ChartAccess {
     /// A file in the form of Docker's `config.json`, which is read at each use.
     pub credentials: Option<PathBuf>,
     pub allowed: AllowList,
+}
+
+/// Fetches one release's chart or dependencies.
+pub(super) struct Fetcher<'a> {
+    pub access: &'a ChartAccess,
+    pub indexes: &'a IndexCache,
+    pub freshness: Freshness,
 }
 
 pub(super) struct FetchedChart {
@@ -48,9 +55,9 @@ fn record_file_name(chart: &ChartRef) -> String {
     format!("{}.json", Digest::of(chart).short())
 }
 
-impl ChartAccess {
+impl Fetcher<'_> {
     /// Blocks.
-    pub(super) fn fetch(&self, chart: &ChartRef) -> Result<FetchedChart> {
+    pub fn fetch(&self, chart: &ChartRef) -> Result<FetchedChart> {
         let url = self.address(chart)?;
         let cached = match self.read_cache(chart) {
             Some(archive) if chart.is_exact() => return Ok(FetchedChart { archive, refresh_error: None }),
@@ -86,7 +93,7 @@ impl ChartAccess {
         let as_scheme = |scheme| Url::parse(&chart.repository.replacen("oci://", scheme, 1));
         let plain = as_scheme("http://")?;
         let secure = as_scheme("https://")?;
-        if self.allowed.allows(&plain) {
+        if self.access.allowed.allows(&plain) {
             return Ok(plain);
         }
         ensure!(secure.scheme() == "https", "{} is not HTTPS, and --allow-endpoint does not list it", chart.repository);
@@ -94,7 +101,7 @@ impl ChartAccess {
     }
 
     fn read_cache(&self, chart: &ChartRef) -> Option<Vec<u8>> {
-        let cache = self.cache.as_ref()?;
+        let cache = self.access.cache.as_ref()?;
         let record = std::fs::read(cache.join(record_file_name(chart))).ok()?;
         let record: CacheRecord = serde_json::from_slice(&record).ok()?;
         let digest = Digest::parse(&record.digest)?;
@@ -105,7 +112,7 @@ impl ChartAccess {
     }
 
     fn write_cache(&self, names: &[&ChartRef], archive: &[u8]) -> Result<()> {
-        let cache = self.cache.as_ref().context("there is no state folder")?;
+        let cache = self.access.cache.as_ref().context("there is no state folder")?;
         let digest = Digest::of_bytes(archive).to_string();
         write_private(&cache.join(format!("{digest}.tgz")), archive)?;
         let record = serde_json::to_vec(&CacheRecord { format: 1, digest })?;
@@ -116,27 +123,28 @@ impl ChartAccess {
         Ok(())
     }
 
-    /// The user name and password for this host and port.
+    /// The login for this host and port.
     fn login(&self, url: &Url) -> Result<Option<Login>> {
-        let Some(path) = &self.credentials else { return Ok(None) };
+        let Some(path) = &self.access.credentials else { return Ok(None) };
         if !may_carry_secrets(url) {
             return Ok(None);
         }
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let file: Value = serde_json::from_slice(&bytes).map_err(|_| anyhow!("{} is not JSON", path.display()))?;
-        let entry = entries(&file["auths"]).find(|(server, _)| authority_of(server) == url.authority());
-        Ok(entry.map(|(_, entry)| parse_login(entry)))
+        Ok(Login::find(&file, url))
     }
 
     /// Does not use `helm pull`, which would follow the index and redirects anywhere, and check no digest.
     fn pull_from_repository(&self, chart: &ChartRef, url: &Url) -> Result<Vec<u8>, ToolError> {
-        let downloader = Downloader { repository: url, login: self.login(url)?, allowed: &self.allowed };
+        let downloader = Downloader { repository: url, login: self.login(url)?, allowed: &self.access.allowed };
         let resolve = |name: &str| Url::parse(&format!("{}/", url.as_str().trim_end_matches('/')))?.join(name);
         let index_url = resolve("index.yaml").context("its address is not valid")?;
-        let index = downloader.get(&index_url, INDEX_LIMIT).map_err(|error| {
-            anyhow!("its index.yaml cannot be fetched ({error:#}); check the address and --chart-credentials")
-        })?;
-        let entry = IndexEntry::choose(&index, chart)?;
+        let download_index = || {
+            downloader.get(&index_url, INDEX_LIMIT).map_err(|error| {
+                anyhow!("its index.yaml cannot be fetched ({error:#}); check the address and --chart-credentials")
+            })
+        };
+        let entry = self.indexes.choose(&index_url, chart, self.freshness, download_index)?;
         let address = resolve(entry.address()?).context("its index gives the archive no valid address")?;
         let archive = if address.scheme() == "oci" {
             self.pull_listed_in_index(&address, &entry.version, url)?
@@ -159,20 +167,5 @@ impl ChartAccess {
         // An index must not be able to spend the login for another host.
         let login = if url.origin() == repository.origin() { self.login(&url)? } else { None };
         pull_from_registry(&chart, &url, login)
-    }
-}
-
-/// A key of `auths` is a host and port, or a URL that has them.
-fn authority_of(server: &str) -> &str {
-    let without_scheme = server.rsplit_once("://").map_or(server, |(_, rest)| rest);
-    without_scheme.split_once('/').map_or(without_scheme, |(authority, _)| authority)
-}
-
-/// An entry of `auths` has `auth`, which is `user:password` in base64, or else `username` and `password`.
-fn parse_login(entry: &Value) -> Login {
-    let decoded = BASE64_STANDARD.decode(text(&entry["auth"])).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    match decoded.as_deref().and_then(|pair| pair.split_once(':')) {
-        Some((user, password)) => Login { user: user.into(), password: password.into() },
-        None => Login { user: text(&entry["username"]).into(), password: text(&entry["password"]).into() },
     }
 }

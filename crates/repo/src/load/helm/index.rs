@@ -6,21 +6,22 @@ use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_core::api::release::ChartRef;
 use flotilla_core::digest::Digest;
 use flotilla_core::problem::clipped;
-use flotilla_system::programs::Tool;
 use serde::Deserialize;
-use serde_json::{Value, json};
+
+use super::versions::newest_in_range;
 
 /// The largest public indexes are about 30 MiB.
 pub const INDEX_LIMIT: usize = 128 << 20;
 const NODE_LIMIT: usize = 10_000_000;
 
+/// Only what it takes to find and check an archive, which is a small part of the file.
 #[derive(Deserialize)]
-struct Index {
+pub struct Index {
     entries: HashMap<String, Option<Vec<Option<IndexEntry>>>>,
 }
 
 /// One version of a chart.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct IndexEntry {
     #[serde(default)]
     pub version: String,
@@ -28,17 +29,33 @@ pub struct IndexEntry {
     digest: Option<String>,
 }
 
-impl IndexEntry {
-    /// The entry that `helm pull` would take. Blocks.
-    pub fn choose(index: &[u8], chart: &ChartRef) -> Result<Self> {
-        let listed = parse(index)?.entries.remove(&chart.name).flatten();
-        let versions: Vec<_> = listed.context("its index has no such chart")?.into_iter().flatten().collect();
-        let is_listed_exactly = versions.iter().any(|entry| entry.version == chart.version);
-        let wanted = if is_listed_exactly { Some(chart.version.clone()) } else { newest_in_range(&versions, chart)? };
-        let chosen = wanted.and_then(|wanted| versions.into_iter().find(|entry| entry.version == wanted));
-        chosen.with_context(|| format!("no version in its index is `{}`", chart.version))
+impl Index {
+    /// serde-saphyr reads as a stream, so what is not needed of a large index takes no memory.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let options = serde_saphyr::options! {
+            budget: serde_saphyr::budget! {
+                max_nodes: NODE_LIMIT,
+                max_events: 2 * NODE_LIMIT,
+                max_total_scalar_bytes: INDEX_LIMIT,
+            },
+            with_snippet: false,
+        };
+        serde_saphyr::from_slice_with_options(bytes, options)
+            .map_err(|error| anyhow!("its index.yaml is not valid: {}", clipped(&error.to_string(), 200)))
     }
 
+    /// The entry that `helm pull` would take. Blocks.
+    pub fn choose(&self, chart: &ChartRef) -> Result<IndexEntry> {
+        let listed = self.entries.get(&chart.name).and_then(Option::as_ref).context("its index has no such chart")?;
+        let entries: Vec<_> = listed.iter().flatten().collect();
+        let versions: Vec<_> = entries.iter().map(|entry| entry.version.as_str()).collect();
+        let position = newest_in_range(&versions, &chart.version)?;
+        let position = position.with_context(|| format!("no version in its index is `{}`", chart.version))?;
+        Ok(entries[position].clone())
+    }
+}
+
+impl IndexEntry {
     /// The archive's address, which may be relative to the repository's.
     pub fn address(&self) -> Result<&str> {
         let first = self.urls.iter().flatten().next();
@@ -56,32 +73,4 @@ impl IndexEntry {
         );
         Ok(())
     }
-}
-
-/// serde-saphyr reads as a stream, so what is not needed of a large index takes no memory.
-fn parse(index: &[u8]) -> Result<Index> {
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_nodes: NODE_LIMIT,
-            max_events: 2 * NODE_LIMIT,
-            max_total_scalar_bytes: INDEX_LIMIT,
-        },
-        with_snippet: false,
-    };
-    serde_saphyr::from_slice_with_options(index, options)
-        .map_err(|error| anyhow!("its index.yaml is not valid: {}", clipped(&error.to_string(), 200)))
-}
-
-/// Asks `helm`, with no network, because its ranges differ from the semver crate's. `None` if no version fits.
-fn newest_in_range(versions: &[IndexEntry], chart: &ChartRef) -> Result<Option<String>> {
-    let mut helm = Tool::new("helm")?;
-    let listed: Vec<_> = versions.iter().map(|entry| json!({"name": "chart", "version": entry.version})).collect();
-    let index = json!({"apiVersion": "v1", "entries": {"chart": listed}});
-    helm.write("cache/source-index.yaml", index.to_string().as_bytes())?;
-    helm.write("repositories.yaml", json!({"repositories": [{"name": "source"}]}).to_string().as_bytes())?;
-    helm.set("HELM_REPOSITORY_CACHE", helm.path("cache"));
-    helm.set("HELM_REPOSITORY_CONFIG", helm.path("repositories.yaml"));
-    let printed = helm.run(["search", "repo", "--output=json", &format!("--version={}", chart.version)], b"")?;
-    let found: Value = serde_json::from_slice(&printed).context("`helm search` printed no JSON")?;
-    Ok(found[0]["version"].as_str().map(str::to_owned))
 }

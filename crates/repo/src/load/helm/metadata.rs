@@ -1,66 +1,73 @@
-//! Parses `Chart.yaml` and `Chart.lock`, and tells which dependencies a chart does not carry in `charts/`.
+//! Parses the files in which a chart describes itself and its dependencies.
 
 use flotilla_core::api::names::is_path_segment;
 use serde::Deserialize;
+
+/// Where a chart of `apiVersion: v1` lists its dependencies. To Helm it overrides `Chart.yaml` in any chart.
+pub const REQUIREMENTS_FILE: &str = "requirements.yaml";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
     pub name: String,
     pub version: String,
-    dependencies: Option<Vec<Dependency>>,
+    pub dependencies: Option<Vec<Dependency>>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Dependency {
     /// Safe to use as one step of a path.
     pub name: String,
     pub version: String,
     pub repository: String,
+    pub alias: String,
 }
 
 impl Metadata {
     /// serde_yaml reads a version such as `1.10` as the text that was written, and not as a number.
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let parsed: Self =
-            serde_yaml::from_slice(bytes).map_err(|error| format!("Chart.yaml is not valid: {error}"))?;
-        if !parsed.dependencies().iter().all(|dependency| is_path_segment(&dependency.name)) {
-            return Err("Chart.yaml has a dependency with no valid name".into());
+        let parsed: Self = serde_yaml::from_slice(bytes).map_err(|error| format!("{path} is not valid: {error}"))?;
+        if !parsed.dependencies.iter().flatten().all(|dependency| is_path_segment(&dependency.name)) {
+            return Err(format!("{path} has a dependency with no valid name"));
         }
         Ok(parsed)
     }
+}
 
-    pub fn dependencies(&self) -> &[Dependency] {
-        self.dependencies.as_deref().unwrap_or_default()
+impl Dependency {
+    /// The path of a `file://` dependency, from its chart's folder.
+    pub fn local_path(&self) -> Option<&str> {
+        self.repository.strip_prefix("file://")
     }
 
-    /// The dependencies that are not in `charts/`, sorted and each once.
-    ///
-    /// `paths` are those of all the chart's files. `subchart_metadata` is the content of those that
-    /// [`is_subchart_metadata`] picks, since a subchart's folder need not have the subchart's name.
-    pub fn missing_dependencies(&self, paths: &[&str], subchart_metadata: &[&[u8]]) -> Vec<Dependency> {
-        let subcharts: Vec<_> = subchart_metadata.iter().filter_map(|bytes| Self::parse(bytes).ok()).collect();
-        let is_present = |name: &str| {
-            subcharts.iter().any(|subchart| subchart.name == name)
-                || paths.iter().any(|path| is_in_subchart(path, name))
-        };
-        let mut missing = self.dependencies().to_vec();
-        missing.retain(|dependency| !is_present(&dependency.name));
-        missing.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
-        missing.dedup_by(|a, b| (&a.name, &a.version) == (&b.name, &b.version));
-        missing
+    pub fn is_remote(&self) -> bool {
+        !self.repository.is_empty() && self.local_path().is_none()
+    }
+
+    /// Whether Helm needs the version to fit in order to tell which subchart is meant. Otherwise the name is enough.
+    pub fn is_told_by_version(&self, all: &[Self]) -> bool {
+        !self.alias.is_empty() || all.iter().filter(|other| other.name == self.name).count() > 1
     }
 }
 
-/// Whether `path` is below `charts/NAME/`, or is an archive such as `charts/NAME-1.2.3.tgz`.
-fn is_in_subchart(path: &str, name: &str) -> bool {
-    let Some(rest) = path.strip_prefix("charts/").and_then(|path| path.strip_prefix(name)) else { return false };
-    let is_archive = rest.ends_with(".tgz") && rest.trim_start_matches(['-', 'v']).starts_with(char::is_numeric);
-    rest.starts_with('/') || is_archive
+/// How a subchart lies in `charts/`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Packing {
+    Folder,
+    Archive,
 }
 
-pub fn is_subchart_metadata(path: &str) -> bool {
-    matches!(path.split('/').collect::<Vec<_>>()[..], ["charts", _, "Chart.yaml"])
+impl Packing {
+    /// `None` unless `path`, from a chart's top, is a subchart's archive or `Chart.yaml`.
+    pub fn of(path: &str) -> Option<Self> {
+        match path.split('/').collect::<Vec<_>>()[..] {
+            // Helm skips these.
+            ["charts", name, ..] if name.starts_with(['_', '.']) => None,
+            ["charts", _, "Chart.yaml"] => Some(Self::Folder),
+            ["charts", name] if name.ends_with(".tgz") => Some(Self::Archive),
+            _ => None,
+        }
+    }
 }

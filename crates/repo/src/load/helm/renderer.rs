@@ -1,10 +1,11 @@
 //! Fetches and renders charts in the background, once for each distinct input.
 //!
 //! Takes the planner's [`RenderRequest`], and returns the remembered render or Pending without waiting. Once a chart
-//! has been fetched, an outage of its repository adds a warning and does not take the chart away.
+//! has been fetched, an outage of its repository adds a warning and does not take the chart away. Only Helm's
+//! refusal of an input is final: any other failure is tried again, with backoff.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flotilla_core::api::release::is_release_name;
 use flotilla_core::desired::{Charts, Progress, Render, RenderRequest};
@@ -12,23 +13,34 @@ use flotilla_core::digest::Digest;
 use flotilla_core::problem::clipped;
 use flotilla_system::jobs::{JobCache, JobOutput};
 use flotilla_system::programs::ToolError;
+use flotilla_system::retry::backoff;
 use tokio::sync::watch;
 
 use super::capabilities::render_for_cluster;
 use super::chart::Chart;
-use super::fetch::ChartAccess;
+use super::fetch::{ChartAccess, Fetcher};
+use super::index_cache::{Freshness, IndexCache};
 use super::job::RenderJob;
 use super::render::render_release;
 
-const RETRY_AFTER: Duration = Duration::from_secs(15);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// Makes the first wait a second or two, since a try can cost the download of an index.
+const SKIPPED_DOUBLINGS: u32 = 3;
 const FETCHES_AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+struct Answer<T> {
+    progress: Progress<T>,
+    failures_in_a_row: u32,
+}
 
 #[derive(Clone)]
 pub struct ChartRenderer {
     access: Arc<ChartAccess>,
+    indexes: Arc<IndexCache>,
     /// Charts and renders have a queue each, so that a stalled fetch delays no render.
-    charts: JobCache<Digest, Progress<Arc<Chart>>>,
-    renders: JobCache<Digest, Progress<Arc<Render>>>,
+    charts: JobCache<Digest, Answer<Arc<Chart>>>,
+    renders: JobCache<Digest, Answer<Arc<Render>>>,
     progress: watch::Sender<()>,
 }
 
@@ -38,6 +50,7 @@ impl ChartRenderer {
         let renders_at_once = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
         Self {
             access: Arc::new(access),
+            indexes: Arc::default(),
             charts: JobCache::with_concurrency(FETCHES_AT_ONCE, progress.clone()),
             renders: JobCache::with_concurrency(renders_at_once, progress.clone()),
             progress,
@@ -51,6 +64,7 @@ impl ChartRenderer {
 
     /// Drops what nobody has asked for since the last call.
     pub fn forget_unused(&self) {
+        self.indexes.forget_old();
         self.charts.forget_unused();
         self.renders.forget_unused();
     }
@@ -64,36 +78,42 @@ impl ChartRenderer {
             None => Digest::of(&(&remote, interval)),
         };
         let access = self.access.clone();
-        get_or_start(&self.charts, key, move || match Chart::prepare(folder, &remote, &access) {
-            Ok(mut chart) => {
-                let expires_after = chart.uses_version_range.then_some(interval);
-                let refresh_error = chart.refresh_error.take();
-                JobOutput { answer: Progress::Done(Arc::new(chart), refresh_error), expires_after }
-            }
-            Err(error) => JobOutput {
-                answer: Progress::Failed(clipped(&format!("{error:#}"), 700)),
-                expires_after: Some(RETRY_AFTER.min(interval)),
-            },
+        let indexes = self.indexes.clone();
+        let freshness = Freshness { asked_at: Instant::now(), interval };
+        get_or_start(&self.charts, key, LONGEST_WAIT.min(interval), move || {
+            let prepared = Chart::prepare(folder, &remote, &Fetcher { access: &access, indexes: &indexes, freshness });
+            let mut chart = prepared.map_err(|error| clipped(&format!("{error:#}"), 700))?;
+            let expires_after = chart.uses_version_range.then_some(interval);
+            let refresh_error = chart.refresh_error.take();
+            Ok(JobOutput { answer: Progress::Done(Arc::new(chart), refresh_error), expires_after })
         })
     }
 
     fn rendered(&self, job: RenderJob) -> Progress<Arc<Render>> {
-        get_or_start(&self.renders, job.cache_key(), move || match render_release(&job) {
-            Ok(render) => JobOutput { answer: Progress::Done(Arc::new(render), None), expires_after: None },
-            Err(fault @ ToolError::Unavailable(_)) => {
-                JobOutput { answer: Progress::Interrupted(fault.brief()), expires_after: Some(RETRY_AFTER) }
-            }
-            Err(fault) => JobOutput { answer: Progress::Failed(fault.brief()), expires_after: None },
+        get_or_start(&self.renders, job.cache_key(), LONGEST_WAIT, move || {
+            let answer = match render_release(&job) {
+                Ok(render) => Progress::Done(Arc::new(render), None),
+                Err(refusal @ ToolError::Refused(_)) => Progress::Failed(refusal.brief()),
+                Err(unavailable) => return Err(unavailable.brief()),
+            };
+            Ok(JobOutput { answer, expires_after: None })
         })
     }
 }
 
 impl Charts for ChartRenderer {
     fn render(&self, request: &RenderRequest) -> Progress<Arc<Render>> {
+        // Helm's messages have paths from the chart's top. The chart is named here, outside the caches, because equal
+        // charts in two folders share their answers.
+        let written = &request.spec.chart;
+        let chart_name = if written.path.is_empty() { &written.name } else { &written.path };
+        let with_chart = |cause: String| format!("chart {chart_name}: {cause}");
         let (chart, refresh_error) = match self.chart(request) {
             Progress::Done(chart, refresh_error) => (chart, refresh_error),
-            Progress::Failed(cause) => return Progress::Failed(cause),
-            Progress::Interrupted(cause) => return Progress::Interrupted(cause),
+            // Every fetch is tried again, but the fault may well be the release's, such as a version that does not exist.
+            Progress::Failed(cause) | Progress::Interrupted(cause) => {
+                return Progress::Failed(if written.path.is_empty() { cause } else { with_chart(cause) });
+            }
             Progress::Pending => return Progress::Pending,
         };
         let job = match job_for(request, chart) {
@@ -102,29 +122,39 @@ impl Charts for ChartRenderer {
         };
         match render_for_cluster(job, request, |job| self.rendered(job)) {
             Progress::Done(render, _) => Progress::Done(render, refresh_error),
-            other => other,
+            Progress::Failed(cause) => Progress::Failed(with_chart(cause)),
+            Progress::Interrupted(cause) => Progress::Interrupted(cause),
+            Progress::Pending => Progress::Pending,
         }
     }
 }
 
-/// Runs blocking `work` if `key` needs it. If the work fails after an earlier success, the earlier result stays in use.
+/// Runs blocking `work` if `key` needs it. An `Err` is tried again, and meanwhile an earlier result stays in use.
 fn get_or_start<T: Clone + Send + 'static>(
-    cache: &JobCache<Digest, Progress<T>>,
+    cache: &JobCache<Digest, Answer<T>>,
     key: Digest,
-    work: impl FnOnce() -> JobOutput<Progress<T>> + Send + 'static,
+    longest_wait: Duration,
+    work: impl FnOnce() -> Result<JobOutput<Progress<T>>, String> + Send + 'static,
 ) -> Progress<T> {
     let answer = cache.get(key, |previous| async move {
-        let output = match tokio::task::spawn_blocking(work).await {
-            Ok(output) => output,
-            Err(panic) => JobOutput { answer: Progress::Failed(panic.to_string()), expires_after: None },
+        let started_at = Instant::now();
+        let cause = match tokio::task::spawn_blocking(work).await {
+            Ok(Ok(JobOutput { answer: progress, expires_after })) => {
+                return JobOutput { answer: Answer { progress, failures_in_a_row: 0 }, expires_after };
+            }
+            Ok(Err(cause)) => cause,
+            Err(panic) => panic.to_string(),
         };
-        let answer = match (previous, output.answer) {
-            (Some(Progress::Done(earlier, _)), Progress::Failed(cause)) => Progress::Done(earlier, Some(cause)),
-            (_, answer) => answer,
+        let failures_in_a_row = previous.as_ref().map_or(0, |previous| previous.failures_in_a_row) + 1;
+        let progress = match previous.map(|previous| previous.progress) {
+            Some(Progress::Done(earlier, _)) => Progress::Done(earlier, Some(cause)),
+            _ => Progress::Interrupted(cause),
         };
-        JobOutput { answer, expires_after: output.expires_after }
+        // Work that runs into its deadline must leave its place in the queue to others for a while.
+        let wait = backoff(failures_in_a_row + SKIPPED_DOUBLINGS, longest_wait).max(started_at.elapsed());
+        JobOutput { answer: Answer { progress, failures_in_a_row }, expires_after: Some(wait.min(longest_wait)) }
     });
-    answer.unwrap_or(Progress::Pending)
+    answer.map_or(Progress::Pending, |answer| answer.progress)
 }
 
 fn job_for(request: &RenderRequest, chart: Arc<Chart>) -> Result<RenderJob, String> {
