@@ -1,12 +1,12 @@
 //! One view of the fleet, sorted into apps and judged.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use flotilla_cluster::applier::Outcome;
 use flotilla_core::api::binding::{Binding, Health, MemberStatus};
 use flotilla_core::api::identity::{BindingKey, Identity};
-use flotilla_core::desired::{KUSTOMIZATION_NAMES, Template};
+use flotilla_core::desired::{ClusterRender, KUSTOMIZATION_NAMES, Release, Template};
 use flotilla_core::digest::Digest;
 use flotilla_core::plan::WaitReason;
 use flotilla_core::problem::{Code, Problem};
@@ -108,11 +108,15 @@ pub struct ClusterTotals {
 /// `release/NAMESPACE/NAME`, `kustomization/FOLDER` or `folder/FOLDER`.
 fn app_of(template: &Template) -> String {
     if let Some(part) = &template.part {
-        return format!("release/{}", part.release.name());
+        return app_of_release(&part.release);
     }
     let (folder, name) = template.file.rsplit_once('/').unwrap_or(("", &template.file));
     let kind = if KUSTOMIZATION_NAMES.contains(&name) { "kustomization" } else { "folder" };
     format!("{kind}/{folder}").trim_end_matches('/').into()
+}
+
+fn app_of_release(release: &Release) -> String {
+    format!("release/{}", release.name())
 }
 
 impl Item {
@@ -206,6 +210,7 @@ impl Index {
         };
         if let Some(snapshot) = &view.snapshot {
             index.add_items(snapshot);
+            index.add_unrendered_releases(snapshot, &view.status.summary.problems);
         }
         index.add_problems(&view.status.summary.problems);
         index.findings.sort_by_key(|finding| finding.problem.severity);
@@ -275,6 +280,27 @@ impl Index {
             }
             self.items.push(item);
         }
+    }
+
+    /// A release is shown through the objects that it renders. One that has none, or has an error of its own, is listed
+    /// itself, so that its app does not vanish or look well.
+    fn add_unrendered_releases(&mut self, snapshot: &Snapshot, problems: &[Problem]) {
+        let shown_apps: HashSet<_> = self.items.iter().map(|item| item.app.as_str()).collect();
+        let errors = problems.iter().filter(|problem| problem.is_error() && problem.code == Code::ChartFailed);
+        let failed: HashSet<_> = errors.filter_map(|problem| problem.object.as_deref()).collect();
+        let mut items = Vec::new();
+        for rendered in &snapshot.desired.rendered_releases {
+            let template = &rendered.release.template;
+            let app = app_of_release(&rendered.release);
+            if shown_apps.contains(app.as_str()) && !failed.contains(&template.identity) {
+                continue;
+            }
+            let is_pending = rendered.clusters.values().any(|render| matches!(render, ClusterRender::Pending));
+            let state = if is_pending { State::Syncing } else { State::Undeployed };
+            let key = BindingKey { identity: template.identity.clone(), path: template.variant.clone() };
+            items.push(Item { app, state, ..Item::new(key, template, None) });
+        }
+        self.items.extend(items);
     }
 
     fn add_problems(&mut self, problems: &[Problem]) {

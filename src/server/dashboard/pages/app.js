@@ -83,10 +83,16 @@ function detail(binding) {
   };
   const tabs = Object.entries(TABS).filter(([key]) => cluster || key === "why");
   const options = copies.map(([name, share]) => [name, `${name} (${ui.STATES[share.state][1].toLowerCase()})`]);
+  // Only the objects that a release renders are placed, so the release itself has nothing for the tabs.
+  const isRelease = binding.resource.kind === "HelmRelease" && binding.resource.apiVersion.startsWith("flotilla.dev/");
+  const title = ui.titleOf(binding.resource);
+  const badges = [ui.place(binding), ui.stateBadge(binding.state)];
+  const problemList = problems.length > 0 && ui.problemList(problems.slice(0, 5), false);
+  if (isRelease) return ui.card(title, badges, problemList || ui.empty("Its chart has rendered no objects."));
   return ui.card(
-    ui.titleOf(binding.resource),
-    [ui.place(binding), ui.stateBadge(binding.state)],
-    problems.length > 0 && ui.problemList(problems.slice(0, 5), false),
+    title,
+    badges,
+    problemList,
     division(binding),
     h(
       "div.tabs",
