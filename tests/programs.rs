@@ -121,3 +121,21 @@ fn a_program_that_is_killed_is_tried_again_with_no_commit() {
         assert_eq!(world.members[0].get(&made)["data"]["key"], "done");
     }
 }
+
+#[test]
+fn a_plan_warns_if_the_reconciler_has_another_helm() {
+    let mut world = World::new();
+    write_work_for_each_program(&mut world.repo, &world.name);
+    world.push("Deploy");
+    world.sync(&[]).exits(0);
+    let version = world.status()["helmVersion"].as_str().unwrap().to_owned();
+    assert!(world.tool("helm", &["version", "--short"]).starts_with(&version), "{version}");
+    let same = world.flotilla(&["plan"]).exits(0);
+    assert!(!same.stderr.contains("are deployed with"), "{}", same.stderr);
+
+    let made = with(config_map("helm", "done"), &format!("metadata: {{namespace: {}}}", world.name));
+    let script = format!("if [ $1 = version ]; then echo v3.0.0+g1234567; else echo '{made}'; fi");
+    let other = install_script(&world, "bin/helm", &script);
+    world.repo.set_env("FLOTILLA_HELM", other);
+    world.flotilla(&["plan"]).exits(0).says(&format!("with Helm v3.0.0 here, but are deployed with {version}"));
+}

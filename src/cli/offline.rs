@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use flotilla_core::desired::Desired;
 use flotilla_core::plan::{Observed, Plan};
-use flotilla_core::problem::Problem;
+use flotilla_core::problem::{Code, Location, Problem, clipped};
 use flotilla_core::published::Status;
 use flotilla_core::time::Timestamp;
 use flotilla_repo::load::helm::ChartRenderer;
@@ -67,7 +67,11 @@ impl OfflineFlags {
         let read = move || flags.read_unrendered(&repo, &store, renderer);
         let mut inputs = blocking_within(self.timeout.duration(), read).await?;
         if let Some(unrendered) = &inputs.desired {
-            inputs.desired = Some(self.render_charts(unrendered, &inputs).await?);
+            let rendered = self.render_charts(unrendered, &inputs).await?;
+            if let Some(status) = &inputs.status {
+                inputs.problems.extend(other_helm_warning(&rendered, status));
+            }
+            inputs.desired = Some(rendered);
         }
         Ok(inputs)
     }
@@ -108,6 +112,18 @@ impl OfflineFlags {
         })
         .await
     }
+}
+
+/// Another version of Helm can render other objects, and a preview would then not be what happens.
+fn other_helm_warning(rendered: &Desired, status: &Status) -> Option<Problem> {
+    let own = rendered.helm_version()?;
+    let published = &status.summary.helm_version;
+    if published.is_empty() || published == own {
+        return None;
+    }
+    let cause = format!("charts are rendered with Helm {own} here, but are deployed with {}", clipped(published, 40));
+    let hint = "the objects may differ; use the same Flotilla, or name that Helm in FLOTILLA_HELM";
+    Some(Problem::warning(Code::ChartWarning, &Location::default(), cause, hint))
 }
 
 /// Reads the file or folder that `--observed` names.

@@ -317,6 +317,7 @@ impl Fleet {
             problems,
             rollouts: rollouts.collect(),
             releases: self.resolved_chart_versions(),
+            helm_version: self.desired.helm_version().unwrap_or_default().into(),
             held_at: if held.is_empty() { String::new() } else { self.options.commit.to_string() },
             held,
             needs_signatures: self.environment.needs_signatures,

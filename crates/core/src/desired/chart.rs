@@ -18,6 +18,8 @@ pub struct ChartFolder {
 /// What a chart rendered to, for one set of values and one kind of cluster.
 pub struct Render {
     pub chart: ChartVersion,
+    /// `None` if `helm` did not tell its version.
+    pub helm_version: Option<String>,
     /// Digest of the objects.
     pub output: Digest,
     /// The namespace of the objects that name none.

@@ -58,6 +58,12 @@ impl Desired {
         renders.any(|render| matches!(render, ClusterRender::Pending))
     }
 
+    /// The version of the `helm` that has rendered the releases. `None` if it has rendered none.
+    pub fn helm_version(&self) -> Option<&str> {
+        let mut renders = self.rendered_releases.iter().flat_map(|rendered| rendered.clusters.values());
+        renders.find_map(|render| render.done()?.helm_version.as_deref())
+    }
+
     /// Whether some chart's objects are not known for some cluster.
     pub fn has_unrendered(&self) -> bool {
         let mut renders = self.rendered_releases.iter().flat_map(|rendered| rendered.clusters.values());

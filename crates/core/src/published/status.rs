@@ -46,6 +46,9 @@ pub struct Summary {
     /// What each HelmRelease resolved to, by `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: BTreeMap<String, ChartVersion>,
+    /// The version of Helm that renders them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub helm_version: String,
     #[serde(skip_serializing_if = "is_default")]
     pub rollouts: BTreeMap<String, RolloutStatus>,
     /// The deletions that `flotilla approve` can release.

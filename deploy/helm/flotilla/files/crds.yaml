@@ -694,6 +694,9 @@ spec:
               heldAt:
                 description: "The revision that holds them: the commit in force, or a folder's digest."
                 type: string
+              helmVersion:
+                description: The version of Helm that renders them.
+                type: string
               lastChangeTime:
                 description: When any of the fleet's status objects last changed.
                 type: string

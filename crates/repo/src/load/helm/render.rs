@@ -25,6 +25,7 @@ use serde_json::Value;
 
 use super::job::RenderJob;
 use super::template::{HelmTemplate, Objects, SchemaCheck, TemplateOutput, Warnings};
+use super::versions::helm_version;
 
 /// Long enough for a time in whole seconds to change.
 const CLOCK_TICK: Duration = Duration::from_millis(1100);
@@ -244,6 +245,7 @@ fn into_render(job: &RenderJob, objects: Objects, vault: Vault, warnings: Warnin
     let digests: Vec<_> = manifests.iter().map(|manifest| manifest.digest).collect();
     Render {
         chart: job.chart.version.clone(),
+        helm_version: helm_version(),
         namespace: job.namespace.clone(),
         output: Digest::of(&digests),
         objects: manifests,

@@ -1,8 +1,23 @@
-//! Tells which of several versions a range stands for.
+//! Asks `helm` about versions: its own, and which of several a range stands for.
+
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use flotilla_system::programs::Tool;
 use serde_json::{Value, json};
+
+/// Such as `v4.1.1`, without the mark of who built it. Blocks until `helm` has answered once.
+pub fn helm_version() -> Option<String> {
+    static VERSION: OnceLock<String> = OnceLock::new();
+    if let Some(version) = VERSION.get() {
+        return Some(version.clone());
+    }
+    let printed = Tool::new("helm").ok()?.run(["version", "--template={{.Version}}"], b"").ok()?;
+    let version = str::from_utf8(&printed).ok()?.trim().split('+').next()?;
+    // It goes into status, so a wrapper's chatter must not pass for it.
+    semver::Version::parse(version.trim_start_matches('v')).ok()?;
+    Some(VERSION.get_or_init(|| version.into()).clone())
+}
 
 /// The position of the newest version that fits `range`, which may be an exact version too. Blocks.
 ///

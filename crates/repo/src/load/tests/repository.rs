@@ -137,6 +137,7 @@ impl Charts for FakeCharts {
         let documents = yaml::read("", text.as_bytes(), &mut Vec::new());
         let render = Render {
             chart: Default::default(),
+            helm_version: None,
             output: Digest::of_bytes(&text),
             namespace: "default".into(),
             objects: manifest::from_documents(documents, Vault::default(), &mut Vec::new()),

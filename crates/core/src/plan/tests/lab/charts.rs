@@ -61,6 +61,7 @@ impl Charts for FakeCharts {
             assert_eq!(problems, []);
             Arc::new(Render {
                 chart: ChartVersion { version: spec.chart.version.clone(), ..ChartVersion::default() },
+                helm_version: None,
                 output: Digest::of_bytes(&manifests),
                 namespace: namespace.into(),
                 objects,
