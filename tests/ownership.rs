@@ -60,7 +60,7 @@ fn an_unconfirmed_revision_leaves_a_later_ones_hook_alone() {
     let daemon = world.run(&[]);
     eventually("the second hook runs", || image_of(&world.members[0].get(&migration)) == "v2");
     drop(daemon);
-    world.remote_git(&["update-ref", "refs/heads/flotilla/status", &status]);
+    world.reset_status_branch(&status);
     world.lose_state_folder();
     world.write_text("app.json", "{");
     world.push("Break");
@@ -183,7 +183,7 @@ fn a_later_format_is_refused_and_not_written_over() {
         world.git(&["push", "origin", "HEAD:flotilla/status"]);
         refuses("in format 2");
         assert_eq!(world.status_tip(), world.git(&["rev-parse", "HEAD"]));
-        world.remote_git(&["update-ref", "refs/heads/flotilla/status", &status]);
+        world.reset_status_branch(&status);
     }
 
     let records = Member { namespace: "kube-system".into(), ..world.members[0].clone() };

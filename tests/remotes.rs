@@ -153,7 +153,7 @@ fn a_refused_or_raced_status_push_holds_no_deployment_up() {
     eventually("status is published", || !world.remote_git(&["branch", "--list", "flotilla/status"]).is_empty());
     let rival =
         world.remote_git(&["commit-tree", "flotilla/status^{tree}", "-p", "flotilla/status", "-m", "Another writer"]);
-    world.remote_git(&["update-ref", "refs/heads/flotilla/status", &rival]);
+    world.reset_status_branch(&rival);
     let commit = world.deploy(&[config_map("settings", "two")], ON_MEMBER1);
     eventually("status follows", || world.status()["commit"] == commit);
     assert_eq!(world.remote_git(&["merge-base", &rival, "flotilla/status"]), rival);

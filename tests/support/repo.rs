@@ -12,6 +12,9 @@ use serde_json::Value;
 
 use super::manifests::in_order;
 use super::process::{Daemon, Run};
+use super::waiting::eventually;
+
+const STATUS_REFERENCE: &str = "refs/heads/flotilla/status";
 
 /// The programs that Flotilla would choose, each with the variable that names it. Each test has a home of its own, and
 /// would otherwise download them again.
@@ -208,6 +211,22 @@ impl Repo {
     }
 
     pub fn lose_status_branch(&self) {
-        self.remote_git(&["update-ref", "-d", "refs/heads/flotilla/status"]);
+        self.update_status_branch(&["-d", STATUS_REFERENCE]);
+    }
+
+    pub fn reset_status_branch(&self, commit: &str) {
+        self.update_status_branch(&[STATUS_REFERENCE, commit]);
+    }
+
+    /// A Flotilla that was killed as it published has left its lock on the branch. A live one lets go at once.
+    fn update_status_branch(&self, arguments: &[&str]) {
+        let lock = self.path(&format!("remote.git/{STATUS_REFERENCE}.lock"));
+        eventually("the status branch is updated", || {
+            let age = lock.metadata().and_then(|lock| lock.modified()).ok().and_then(|time| time.elapsed().ok());
+            if age.is_some_and(|age| age.as_secs() >= 10) {
+                let _ = fs::remove_file(&lock);
+            }
+            self.attempt("git", &[&["--git-dir=../remote.git", "update-ref"], arguments].concat(), "").code == Some(0)
+        });
     }
 }

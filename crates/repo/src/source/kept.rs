@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::git::GitRepo;
 use super::heads::KEPT_ROOT;
-use super::remote::{Depth, Update, set_reference};
+use super::references::set_reference;
+use super::remote::{Depth, Update};
 use super::revision::CommitId;
 
 impl GitRepo {

@@ -23,6 +23,7 @@ mod pack;
 mod pins;
 mod publish;
 mod reader;
+mod references;
 mod remote;
 mod revision;
 mod setup;

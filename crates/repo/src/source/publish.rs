@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use git2::{ErrorCode, FileMode, TreeBuilder};
+use git2::{FileMode, TreeBuilder};
 
 use super::git::GitRepo;
+use super::references::move_reference;
 use super::remote::{PushError, Update};
 use super::revision::{CommitId, ObjectId};
 
@@ -90,17 +91,7 @@ impl GitRepo {
 
     /// With no `old`, the branch must not exist yet.
     fn move_local_branch(&self, name: &str, old: Option<CommitId>, new: CommitId) -> Result<(), PushError> {
-        let updated = match old {
-            Some(old) => self.repository.reference_matching(name, new, true, old, "status"),
-            None => self.repository.reference(name, new, false, "status"),
-        };
-        match updated {
-            Ok(_) => Ok(()),
-            Err(error) if matches!(error.code(), ErrorCode::Modified | ErrorCode::Exists | ErrorCode::NotFound) => {
-                Err(PushError::Raced)
-            }
-            Err(error) => Err(error.into()),
-        }
+        if move_reference(&self.repository, name, old, new)? { Ok(()) } else { Err(PushError::Raced) }
     }
 
     /// The tree `base` with the edits, whose paths start from it. A folder that they leave empty is removed.

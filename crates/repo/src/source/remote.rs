@@ -16,6 +16,7 @@ use super::compact::{self, Retention};
 use super::credentials::GitCredentials;
 use super::heads::Heads;
 use super::pins::commits_named_in;
+use super::references::set_reference;
 use super::revision::CommitId;
 use super::transport::{self, Deadline};
 
@@ -267,16 +268,6 @@ impl Remote {
         }
         Ok(())
     }
-}
-
-/// With no commit, it deletes the reference.
-pub fn set_reference(repository: &Repository, name: &str, commit: Option<CommitId>) -> Result<()> {
-    if let Some(commit) = commit {
-        repository.reference(name, commit, true, "flotilla")?;
-    } else if let Ok(mut reference) = repository.find_reference(name) {
-        reference.delete()?;
-    }
-    Ok(())
 }
 
 /// Ends a transfer over `git://` that takes too long. Flotilla's own transports watch the time themselves.
