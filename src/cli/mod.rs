@@ -39,6 +39,7 @@ use flotilla_system::scripts::lua_worker;
 
 use commands::Command;
 use exit::{Exit, Usage};
+use flags::everywhere::refuse_split_lists;
 use flags::git::GitFlags;
 use flags::logging::LogFlags;
 
@@ -59,7 +60,10 @@ fn run() -> Result<Exit> {
         lua_worker::serve()?;
         return Ok(Exit::Success);
     }
-    let matches = commands::parser().get_matches_from(arguments());
+    let words = arguments();
+    let mut parser = commands::parser();
+    let matches = parser.try_get_matches_from_mut(&words).unwrap_or_else(|error| error.exit());
+    refuse_split_lists(&parser, &words, &matches)?;
     let command = Command::from_arg_matches(&matches)?;
 
     // These two settings are for the whole process, and libgit2's must be made before a second thread starts.

@@ -6,6 +6,7 @@ use clap::{Command, FromArgMatches};
 
 use super::commands::parser;
 use super::flags::common::FleetFlag;
+use super::flags::everywhere::refuse_split_lists;
 
 fn global_flags(command: &Command) -> BTreeSet<&str> {
     command.get_arguments().filter(|flag| flag.is_global_set()).filter_map(|flag| flag.get_long()).collect()
@@ -46,6 +47,22 @@ fn a_shared_flag_reaches_the_command_from_any_position() {
         let token = matches.subcommand_matches("agent").unwrap().subcommand_matches("token").unwrap();
         assert_eq!(FleetFlag::from_arg_matches(token).unwrap().id(), "blue", "{words}");
         assert!(super::commands::Command::from_arg_matches(&matches).is_ok(), "{words}");
+    }
+}
+
+#[test]
+fn no_value_of_a_repeatable_flag_is_dropped() {
+    for (line, is_accepted) in [
+        ("FLAG=URL sync FLAG URL", false),
+        ("agent FLAG URL token edge FLAG URL,URL", false),
+        ("FLAG=URL FLAG URL sync", true),
+        ("sync FLAG URL,URL FLAG=URL", true),
+        ("FLAG=URL exec web -- echo FLAG", true),
+    ] {
+        let line = line.replace("FLAG", "--allow-endpoint").replace("URL", "https://example.com");
+        let words: Vec<_> = format!("flotilla {line}").split(' ').map(Into::into).collect();
+        let matches = parser().try_get_matches_from(&words).unwrap();
+        assert_eq!(refuse_split_lists(&parser(), &words, &matches).is_ok(), is_accepted, "{line}");
     }
 }
 
