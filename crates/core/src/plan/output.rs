@@ -102,7 +102,7 @@ pub struct Route {
 #[derive(Clone)]
 pub struct RolloutPlan {
     pub policy: Arc<RolloutPolicy>,
-    pub templates: Arc<BTreeSet<Identity>>,
+    pub templates: imbl::OrdSet<Identity>,
     /// What each cluster runs in the end.
     pub versions: BTreeMap<String, String>,
     /// `None` offline.

@@ -142,10 +142,9 @@ fn publish_rollouts(plan: &mut Plan, stages: &Stages, changes: &Changes) {
         if stages.pins.has_changed(changes, name) {
             plan.rollouts.remove(&**name);
             if let Some(pinned) = stages.pins.peek(name) {
-                let templates = Arc::new(pinned.members.iter().map(|claimed| claimed.key.identity.clone()).collect());
                 let planned = RolloutPlan {
                     policy: pinned.policy.0.clone(),
-                    templates,
+                    templates: pinned.group.identities.clone(),
                     versions: versions(pinned),
                     status: None,
                 };

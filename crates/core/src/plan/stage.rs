@@ -178,7 +178,7 @@ fn pin_on(cx: &Reads, head: &Catalog, target: &RolloutTarget, claimed: &Claimed,
     let Some(version) = &target.earlier else { return Some(Pin::Unknown) };
     let cluster = version.revision.cluster(&target.member.cluster);
     if let Some(old) = version.revision.catalog.counterpart(cx, claimed, head) {
-        if !version.has(&old.key) {
+        if !version.group.has(&old.key) {
             // It was not staged then, so its copy may be newer than that revision.
             if old.claim != Claim::NoPolicy {
                 return Some(Pin::Unknown);

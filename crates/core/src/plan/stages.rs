@@ -18,6 +18,7 @@ use super::place::recall::{self, Recollections};
 use super::render::works::{self, Renders};
 use super::rollout::advance::{self, Advances};
 use super::rollout::pin::{self, Pins, UnknownVersions};
+use super::rollout::standing::{self, Standings};
 use super::sequence::hooks::{self, HookTable};
 use super::services::{self, Routes};
 
@@ -36,6 +37,7 @@ pub struct Stages {
     hooks: HookTable,
     departures: Departures,
     pub decisions: Decisions,
+    standings: Standings,
     pub advances: Advances,
     gates: Gates,
     superseded: Superseded,
@@ -81,7 +83,8 @@ impl Stages {
             intents::Earlier { head, pins, interpretations, renders, hooks, departures },
         );
         let decisions = &self.decisions;
-        advance::run(round, &mut self.advances, pins, decisions);
+        standing::run(round, &mut self.standings, decisions);
+        advance::run(round, &mut self.advances, pins, &self.standings);
 
         // What may really be done.
         pass::run(round, &mut self.gates, decisions, &self.links, hooks);
@@ -109,6 +112,7 @@ impl Stages {
             self.renders.size(),
             self.departures.size(),
             self.decisions.size(),
+            self.standings.size(),
             self.final_works.size(),
             self.routes.size(),
         ];

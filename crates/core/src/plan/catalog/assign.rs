@@ -62,7 +62,7 @@ impl Row for CatalogRelease {
     }
 }
 
-/// Topics: each rollout that selects it, and each object that it takes along.
+/// Topics: each rollout that selects it, each object that it takes along, and [`overlapping`].
 #[derive(PartialEq)]
 pub struct Selected {
     key: BindingKey,
@@ -73,9 +73,18 @@ pub struct Selected {
 
 impl Row for Selected {
     fn topics(&self) -> Vec<Topic<'_>> {
-        let rollouts = self.selection.all.keys().map(|name| Topic::Rollout(name));
-        rollouts.chain(self.takes_along.iter().map(|key| Topic::Object(&key.identity))).collect()
+        let mut topics = Vec::from_iter(self.selection.all.keys().map(|name| Topic::Rollout(name)));
+        topics.extend(self.takes_along.iter().map(|key| Topic::Object(&key.identity)));
+        if self.selection.all.len() > 1 {
+            topics.push(overlapping(&self.selection.best));
+        }
+        topics
     }
+}
+
+/// The topic of what a rollout selects best, and other policies select too.
+pub fn overlapping(rollout: &str) -> Topic<'static> {
+    Topic::other("overlapping", rollout)
 }
 
 /// Topic: its rollout.

@@ -5,6 +5,7 @@
 pub mod assign;
 pub mod claim;
 pub mod contents;
+mod groups;
 pub mod policy_index;
 pub mod references;
 pub mod revisions;

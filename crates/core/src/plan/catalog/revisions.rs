@@ -9,12 +9,15 @@ use std::sync::Arc;
 use super::assign::{self, Assigned, Assignments, CatalogRelease, Releases, Selections};
 use super::claim::{self, Claimed, Claims};
 use super::contents::Contents;
+use super::groups::Groups;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::cluster::Cluster;
 use crate::api::identity::Identity;
 use crate::api::ids::{ReleaseId, RolloutId};
 use crate::desired::{Desired, RolloutPolicy};
+use crate::map::Map;
 use crate::plan::engine::{ChartProgress, Input, ObjectId, Reads, Round, Rows, Topic, Variants};
+use crate::plan::rollout::group::Group;
 
 /// What the catalog's stages say of one revision.
 #[derive(Clone, Default)]
@@ -22,6 +25,7 @@ pub struct Catalog {
     pub claims: Rows<ObjectId, Variants<Claimed>>,
     pub releases: Rows<ReleaseId, Arc<CatalogRelease>>,
     assignments: Rows<ObjectId, Variants<Assigned>>,
+    groups: Map<RolloutId, Arc<Group>>,
 }
 
 impl Catalog {
@@ -34,10 +38,11 @@ impl Catalog {
         Some(&variants.iter().find(|assigned| assigned.claimed.key == claimed.key)?.rollout)
     }
 
-    /// The templates of one rollout, in order.
-    pub fn members_of(&self, cx: &Reads, rollout: &str) -> Vec<&Arc<Claimed>> {
-        let tagged = self.assignments.tagged(cx, Topic::Rollout(rollout)).flat_map(|(_, variants)| variants.iter());
-        tagged.filter(|assigned| *assigned.rollout == *rollout).map(|assigned| &assigned.claimed.0).collect()
+    /// The templates of one rollout.
+    pub fn group_of(&self, cx: &Reads, rollout: &str) -> Arc<Group> {
+        // A group changes only with its assignments, so reading those records all that is needed.
+        let has_members = self.assignments.has_tagged(cx, Topic::Rollout(rollout));
+        self.groups.get(rollout).filter(|_| has_members).cloned().unwrap_or_default()
     }
 
     /// This revision's version of a template from the revision `of`: the one with its key, or the only variant if
@@ -83,6 +88,7 @@ pub struct Revisions {
     releases: Releases,
     pub selections: Selections,
     assignments: Assignments,
+    groups: Groups,
     /// `None` for one that is unavailable.
     earlier: BTreeMap<PinnedRevision, Option<Arc<EarlierRevision>>>,
 }
@@ -120,10 +126,12 @@ impl Revisions {
         assign::select_releases(round, &mut self.releases, &self.contents, &self.claims);
         assign::select(round, &mut self.selections, &self.claims, &self.releases);
         assign::assign(round, &mut self.assignments, &self.claims, &self.selections);
+        self.groups.update(&self.assignments);
         Catalog {
             claims: Rows::clone(&self.claims),
             releases: Rows::clone(&self.releases),
             assignments: Rows::clone(&self.assignments),
+            groups: self.groups.by_rollout.clone(),
         }
     }
 
@@ -138,6 +146,7 @@ impl Revisions {
 
     #[cfg(test)]
     pub fn size(&self) -> usize {
-        self.claims.size() + self.releases.size() + self.selections.size() + self.assignments.size()
+        let tables = self.claims.size() + self.releases.size() + self.selections.size() + self.assignments.size();
+        tables + self.groups.by_rollout.len()
     }
 }

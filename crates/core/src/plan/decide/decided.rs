@@ -204,8 +204,7 @@ impl Row for Decided {
         }
         topics.push(Topic::Namespace(&identity.namespace));
         topics.extend(self.transition.iter().map(|(cluster, _)| Topic::NamespaceOn(&identity.namespace, cluster)));
-        for (variant, binding) in self.variants().iter().zip(&self.bindings) {
-            topics.extend(variant.to.placed.staged().rollout.as_ref().map(|rollout| Topic::Rollout(&rollout.name)));
+        for binding in &self.bindings {
             topics.extend(
                 binding.spec.moving.iter().flat_map(|moving| moving.from.keys()).map(|c| topic::moving_from(c)),
             );

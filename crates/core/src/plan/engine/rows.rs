@@ -97,6 +97,11 @@ impl<K: Unit, V: Row + Clone> Rows<K, V> {
     /// The units that `earlier`, a clone from another round, has a different row for.
     pub fn differing_from<'r>(&'r self, cx: &Reads, earlier: &'r Self) -> Vec<&'r K> {
         cx.record_key((self.table, Part::<K::Name>::Whole), None);
+        self.peek_differing_from(earlier)
+    }
+
+    /// Records nothing. It is for code outside jobs.
+    pub fn peek_differing_from<'r>(&'r self, earlier: &'r Self) -> Vec<&'r K> {
         map::changes(&earlier.by_unit, &self.by_unit).map(|(unit, _)| unit).collect()
     }
 

@@ -7,6 +7,7 @@ use super::decisions;
 use super::halt::Attempts;
 use super::health::Templates;
 use super::pin::{Pinned, Pins};
+use super::standing::Standings;
 use super::step::Step;
 use super::target::Basis;
 use crate::api::checkpoint::{Halt, RolloutRecord};
@@ -14,7 +15,6 @@ use crate::api::ids::RolloutId;
 use crate::api::progress::{RolloutState, RolloutStatus};
 use crate::digest::Digest;
 use crate::plan::by_cluster::ByCluster;
-use crate::plan::decide::decided::Decisions;
 use crate::plan::engine::{Reads, Round, Row, Table, Topic};
 use crate::problem::{Code, Problem};
 
@@ -43,10 +43,10 @@ pub fn versions(pinned: &Pinned) -> BTreeMap<String, String> {
     each.filter_map(|target| Some((target.member.id.to_string(), target.wanted.as_ref()?.digest.clone()))).collect()
 }
 
-pub fn run(round: &mut Round, advances: &mut Advances, pins: &Pins, decisions: &Decisions) {
+pub fn run(round: &mut Round, advances: &mut Advances, pins: &Pins, standings: &Standings) {
     advances.run(round, |cx, name| {
         let pinned = pins.get(cx, name)?;
-        cx.fleet().is_online.then(|| Arc::new(advance(cx, name, pinned, &Templates::new(cx, decisions, name))))
+        cx.fleet().is_online.then(|| Arc::new(advance(cx, name, pinned, &Templates::new(cx, standings, name))))
     });
 }
 

@@ -7,64 +7,42 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::version::Group;
+use super::group::Group;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::cluster::Cluster;
-use crate::api::identity::BindingKey;
 use crate::api::ids::{ReleaseId, RolloutId};
 use crate::api::selector::best_match;
-use crate::desired::lists::Differences;
 use crate::desired::{ClusterRender, RolloutPolicy, Template};
 use crate::plan::catalog::assign::{companions, may_be_deployed};
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::catalog::revisions::{Availability, Catalog, EarlierRevision, Revisions};
 use crate::plan::engine::{ChartProgress, Reads, Topic};
 
-/// The templates that a cluster is held at.
+/// Some of a revision's templates, which a cluster can be held at.
 pub struct EarlierVersion {
     pub revision: Arc<EarlierRevision>,
-    /// In order of key.
-    pub templates: Vec<Arc<Claimed>>,
+    pub group: Arc<Group>,
 }
 
 impl EarlierVersion {
-    pub fn has(&self, key: &BindingKey) -> bool {
-        self.templates.binary_search_by(|claimed| claimed.key.cmp(key)).is_ok()
-    }
-}
-
-/// Some of a revision's templates, ready to be compared and to be pinned.
-pub struct Candidate {
-    pub group: Group,
-    pub version: Arc<EarlierVersion>,
-}
-
-impl Candidate {
-    fn new(revision: &Arc<EarlierRevision>, templates: Vec<Arc<Claimed>>) -> Rc<Self> {
-        let group = Group::new(templates.clone());
-        Rc::new(Self { group, version: Arc::new(EarlierVersion { revision: revision.clone(), templates }) })
-    }
-
-    fn with(self: &Rc<Self>, more: Vec<&Arc<Claimed>>) -> Rc<Self> {
+    fn with(self: &Arc<Self>, more: Vec<&Arc<Claimed>>) -> Arc<Self> {
         if more.is_empty() {
             return self.clone();
         }
-        let mut templates: Vec<_> = self.group.members.iter().chain(more).cloned().collect();
-        templates.sort_by(|a, b| a.key.cmp(&b.key));
-        templates.dedup_by(|a, b| a.key == b.key);
-        Self::new(&self.version.revision, templates)
+        let group = self.group.edited(more.into_iter().map(|claimed| (&claimed.key, Some(claimed))).collect());
+        Arc::new(Self { revision: self.revision.clone(), group: Arc::new(group) })
     }
 }
 
-/// Each candidate includes the one before it.
+/// Each version includes the one before it.
 pub struct EarlierGroup {
     pub revision: Arc<EarlierRevision>,
     /// What the rollout itself staged.
-    own: Rc<Candidate>,
+    own: Arc<EarlierVersion>,
     /// Adds what its predecessors staged.
-    pub staged: Rc<Candidate>,
+    pub staged: Arc<EarlierVersion>,
     /// Adds what it has taken on since, and nothing staged then.
-    pub all: Rc<Candidate>,
+    pub all: Arc<EarlierVersion>,
     /// The policies that have left Git, and some of whose templates it has now.
     pub predecessors: BTreeSet<RolloutId>,
     is_policy_newer: bool,
@@ -72,7 +50,7 @@ pub struct EarlierGroup {
 
 impl EarlierGroup {
     /// The templates that a record with this digest stands for, and whether the digest proves that.
-    pub fn vouched_for(&self, digest: &str, cluster: &Cluster) -> (&Candidate, bool) {
+    pub fn vouched_for(&self, digest: &str, cluster: &Cluster) -> (&Arc<EarlierVersion>, bool) {
         for candidate in [&self.own, &self.staged, &self.all] {
             if candidate.group.version(cluster).digest == digest {
                 return (candidate, true);
@@ -143,10 +121,9 @@ impl<'a> History<'a> {
         let catalog = &revision.catalog;
         let mut unstaged = Vec::new();
         let mut predecessors = BTreeSet::new();
-        let own = Candidate::new(revision, catalog.members_of(cx, self.name).into_iter().cloned().collect());
-        let changed = Differences::between(&own.group.members, &self.group.members).came;
-        let mut taken_on: Vec<_> =
-            changed.iter().filter_map(|member| catalog.counterpart(cx, member, self.head)).collect();
+        let own = Arc::new(EarlierVersion { revision: revision.clone(), group: catalog.group_of(cx, self.name) });
+        let changed = self.group.differing_from(&own.group);
+        let mut taken_on: Vec<_> = changed.filter_map(|member| catalog.counterpart(cx, member, self.head)).collect();
         let is_policy_newer = !revision.has_rollout(self.policy);
         if is_policy_newer {
             taken_on.extend(self.removed_since(catalog));
@@ -161,7 +138,8 @@ impl<'a> History<'a> {
             }
         }
 
-        let staged = own.with(predecessors.iter().flat_map(|name| catalog.members_of(cx, name)).collect());
+        let inherited: Vec<_> = predecessors.iter().map(|name| catalog.group_of(cx, name)).collect();
+        let staged = own.with(inherited.iter().flat_map(|group| group.members()).collect());
         let all = staged.with(with_companions(cx, catalog, unstaged));
         EarlierGroup { revision: revision.clone(), own, staged, all, predecessors, is_policy_newer }
     }

@@ -4,7 +4,6 @@
 use super::earlier::{History, Lookup};
 use super::target::{Basis, RolloutTarget};
 use crate::api::checkpoint::{PinnedRevision, RolloutRecord, Version};
-use crate::desired::lists::Differences;
 use crate::plan::engine::Reads;
 
 /// An earlier revision has yet to be loaded, or its charts rendered.
@@ -17,9 +16,9 @@ pub fn enrol(history: &mut History, targets: &mut [RolloutTarget]) -> Result<(),
         return Ok(());
     }
     let cx = history.cx;
-    let members = &history.group.members;
+    let group = history.group;
     // With no template known, every cluster would seem to run none.
-    if members.is_empty() && history.may_lack_templates(cx.charts()) {
+    if group.is_empty() && history.may_lack_templates(cx.charts()) {
         return Err(Loading);
     }
     let stored: Vec<_> = targets.iter().filter_map(|target| Some(&target.record.as_ref()?.version.revision)).collect();
@@ -35,7 +34,7 @@ pub fn enrol(history: &mut History, targets: &mut [RolloutTarget]) -> Result<(),
             target.record = Some(record);
             continue;
         }
-        let is_bare = members.iter().all(|claimed| cx.lacks(&target.member, &claimed.key.identity));
+        let is_bare = group.identities.iter().all(|identity| cx.lacks(&target.member, identity));
         let at = |revision| Version { revision, ..Version::default() };
         let version = if !is_bare {
             Some(at(previous.clone().unwrap_or_default()))
@@ -68,7 +67,7 @@ fn has_unread_copies(history: &History) -> bool {
         let connection = cx.fleet().get(name).and_then(|member| member.connection.as_ref());
         connection.is_some_and(|connection| !connection.has_notes)
     };
-    let mut bindings = history.group.members.iter().flat_map(|claimed| cx.stored_bindings(&claimed.key.identity));
+    let mut bindings = history.group.identities.iter().flat_map(|identity| cx.stored_bindings(identity));
     bindings.any(|(_, binding)| binding.destinations().any(is_unread))
 }
 
@@ -98,10 +97,9 @@ pub fn cover_newcomers(history: &mut History, target: &mut RolloutTarget) -> Res
     if target.is_on_trial() || !target.is_reachable() {
         return Ok(());
     }
-    let changed = Differences::between(&held.templates, &history.group.members).came;
-    let has_newcomer = changed.iter().any(|claimed| {
+    let has_newcomer = history.group.differing_from(&held.group).any(|claimed| {
         let old = held.revision.catalog.counterpart(cx, claimed, history.head);
-        let is_covered = old.is_some_and(|old| held.has(&old.key));
+        let is_covered = old.is_some_and(|old| held.group.has(&old.key));
         !is_covered && cx.copy(&target.member.id, &claimed.key.identity).is_some()
     });
     if !has_newcomer {

@@ -1,21 +1,15 @@
 //! How a rollout's objects are doing on one cluster.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
+use super::fingerprint::fingerprint;
+use super::standing::{Concern, Standing, Standings};
 use super::target::{Basis, RolloutTarget};
-use super::version::fingerprint;
-use crate::api::binding::{Binding, EvictionReason};
-use crate::api::identity::Identity;
-use crate::json::condition_holds;
-use crate::plan::current;
-use crate::plan::decide::decided::{Decided, Decisions};
-use crate::plan::engine::{Reads, Topic};
-use crate::plan::place::placed::Placed;
-use crate::plan::place::recall::State;
+use crate::api::binding::EvictionReason;
+use crate::api::identity::{BindingKey, Identity};
+use crate::plan::engine::Reads;
+use crate::plan::fleet::Member;
 use crate::plan::stage::Pin;
-use crate::plan::work::WaitReason;
 
 /// Keeps the inventory small. Objects past it outlast a rollback.
 pub const RECORDED_OBJECTS: usize = 2000;
@@ -33,52 +27,29 @@ pub enum Health {
     NothingToJudge,
 }
 
-/// One variant whose changes go through the rollout.
-#[derive(Clone, Copy)]
-struct Template<'a> {
-    decided: &'a Decided,
-    placed: &'a Placed,
-    binding: &'a Binding,
-}
-
-impl<'a> Template<'a> {
-    fn identity(self) -> &'a Identity {
-        &self.decided.identity
-    }
-
-    fn is_sent_to(self, cluster: &str) -> bool {
-        self.binding.goes_to(cluster)
-    }
-}
-
 /// A rollout's templates. They are read only when asked about, so that their status does not plan a rollout at rest.
 pub struct Templates<'a> {
     cx: &'a Reads<'a>,
-    decisions: &'a Decisions,
+    standings: &'a Standings,
     rollout: &'a str,
-    rows: OnceCell<Vec<Arc<Decided>>>,
 }
 
 impl<'a> Templates<'a> {
-    pub fn new(cx: &'a Reads<'a>, decisions: &'a Decisions, rollout: &'a str) -> Self {
-        Self { cx, decisions, rollout, rows: OnceCell::new() }
+    pub fn new(cx: &'a Reads<'a>, standings: &'a Standings, rollout: &'a str) -> Self {
+        Self { cx, standings, rollout }
     }
 
-    fn all(&self) -> impl Iterator<Item = Template<'_>> + Clone {
-        let rows = self.rows.get_or_init(|| {
-            self.decisions.tagged(self.cx, Topic::Rollout(self.rollout)).map(|(_, decided)| decided.clone()).collect()
-        });
-        let variants = rows.iter().flat_map(|decided| {
-            let each = decided.variants().iter().zip(&decided.bindings);
-            each.map(|(variant, binding)| Template { decided, placed: &variant.to.placed, binding })
-        });
-        variants
-            .filter(|template| template.placed.staged().rollout.as_ref().is_some_and(|own| *own.name == *self.rollout))
+    /// In order. An object is found if any of its variants has the concern, so callers check each variant again.
+    fn with(&self, concern: Concern) -> impl Iterator<Item = &'a Standing> + use<'a> {
+        let rollout = self.rollout;
+        let rows = self.standings.tagged(self.cx, concern.topic(rollout));
+        let variants = rows.flat_map(|(_, variants)| variants.iter());
+        variants.map(|template| &**template).filter(move |template| *template.rollout == *rollout)
     }
 
     /// The one that a stored halt names.
     pub fn named(&self, name: &str) -> Option<&Identity> {
-        self.all().map(Template::identity).find(|identity| identity.to_string() == name)
+        self.with(Concern::Any).map(|template| &template.key().identity).find(|identity| identity.to_string() == name)
     }
 
     pub fn health(&self, target: &RolloutTarget) -> Health {
@@ -89,52 +60,34 @@ impl<'a> Templates<'a> {
             return Health::NothingToJudge;
         }
         let cluster = &*target.member.id;
-        let sent = self.all().filter(|template| template.is_sent_to(cluster));
-        let here = sent.clone().filter(|template| !template.placed.staged().is_absent_from(cluster));
-        let down: Vec<_> = here.clone().filter(|template| !self.is_up_or_excused(*template, target)).collect();
-        let is_suspended = |template: &&Template| {
-            template.decided.work(cluster).is_some_and(|work| work.hold == Some(WaitReason::Suspended))
-        };
-        if let Some(template) = down.iter().find(is_suspended) {
-            return Health::Unknown(format!("the suspension of {} to end", template.identity()));
+        let is_down = |template: &&Standing| is_down_without_excuse(template, target);
+        let mut suspended = self.with(Concern::SuspendedOn(cluster)).filter(is_down);
+        if let Some(template) = suspended.find(|template| template.is_suspended_on(cluster)) {
+            return Health::Unknown(format!("the suspension of {} to end", template.key().identity));
         }
-        if let Some(template) = self.all().find(|template| is_untried(*template, target)).or(down.first().copied()) {
-            return Health::Bad(template.identity().clone());
+        let untried = self.with(Concern::Displaced).find(|template| is_untried(template, target));
+        if let Some(template) = untried.or_else(|| self.with(Concern::AilingOn(cluster)).find(is_down)) {
+            return Health::Bad(template.key().identity.clone());
         }
-        let loses_any = sent.clone().any(|template| template.placed.staged().is_retired());
-        if here.clone().next().is_some() || loses_any { Health::Good } else { Health::NothingToJudge }
-    }
-
-    fn is_up_or_excused(&self, template: Template, target: &RolloutTarget) -> bool {
-        let wanted = template.decided.wanted_on(&target.member.id);
-        let is_excused = || {
-            let digest = wanted.current_copy(self.cx).and_then(|copy| copy.digest);
-            target.record.as_ref().zip(digest).is_some_and(|(record, digest)| record.excused.contains(&digest.short()))
-        };
-        // A Job that Git suspends would never end.
-        let is_parked = || wanted.current_copy(self.cx).is_some_and(|copy| condition_holds(&copy.status, "Suspended"));
-        wanted.is_up(self.cx) || is_excused() || template.identity().kind.is_job() && is_parked()
+        let has_any = self.with(Concern::JudgedOn(cluster)).any(|template| template.is_judged_on(cluster));
+        if has_any { Health::Good } else { Health::NothingToJudge }
     }
 
     /// The digests of the copies that are unhealthy, or still running as Jobs, before the cluster takes a change.
     pub fn excuses(&self, cluster: &str) -> BTreeSet<String> {
-        let mut excuses = BTreeSet::new();
-        for template in self.all() {
-            if let Some(copy) = template.decided.wanted_on(cluster).current_copy(self.cx)
-                && !current::is_up(template.identity(), copy)
-                && excuses.len() < RECORDED_OBJECTS
-            {
-                excuses.extend(copy.digest.map(|digest| digest.short()));
-            }
-        }
-        excuses
+        let ailments = self.with(Concern::AilingOn(cluster)).filter_map(|template| template.ailments.get(cluster));
+        ailments.filter_map(|ailment| ailment.unwell_copy).take(RECORDED_OBJECTS).map(|digest| digest.short()).collect()
+    }
+
+    pub fn lacking_on(&self, member: &Member) -> impl Iterator<Item = &BindingKey> {
+        self.with(Concern::Lacking).map(Standing::key).filter(|key| self.cx.lacks(member, &key.identity))
     }
 
     /// Whether taking the change would alter anything that the cluster runs.
     pub fn change_affects(&self, target: &RolloutTarget) -> bool {
         let cluster = &target.member.cluster;
-        self.all().filter(|template| template.is_sent_to(&cluster.name)).any(|template| {
-            let staged = template.placed.staged();
+        self.with(Concern::HeldBack).filter(|template| template.binding().goes_to(&cluster.name)).any(|template| {
+            let staged = template.staged();
             match staged.pin(&cluster.name) {
                 Some(Pin::At { claimed: old, cluster: as_it_was }) => {
                     staged.is_retired() || fingerprint(old, as_it_was) != fingerprint(&staged.claimed, cluster)
@@ -152,20 +105,26 @@ impl<'a> Templates<'a> {
             return None;
         }
         let cluster = &target.member.id;
-        let unknown = self.all().filter(|template| template.placed.staged().pin(cluster) == Some(&Pin::Unknown));
-        unknown.map(Template::identity).find(|identity| self.cx.copy(cluster, identity).is_some())
+        let unknown =
+            self.with(Concern::HeldBack).filter(|template| template.staged().pin(cluster) == Some(&Pin::Unknown));
+        unknown.map(|template| &template.key().identity).find(|identity| self.cx.copy(cluster, identity).is_some())
     }
 }
 
+fn is_down_without_excuse(template: &Standing, target: &RolloutTarget) -> bool {
+    let Some(ailment) = template.ailments.get(&target.member.id) else { return false };
+    let excused = target.record.as_ref().map(|record| &record.excused);
+    let is_excused = excused.zip(ailment.unwell_copy).is_some_and(|(excused, copy)| excused.contains(&copy.short()));
+    ailment.is_down && !is_excused
+}
+
 /// A version that cannot be placed, or that drove its workload off the cluster, has not been tried there.
-fn is_untried(template: Template, target: &RolloutTarget) -> bool {
+fn is_untried(template: &Standing, target: &RolloutTarget) -> bool {
     let trial = target.record.as_ref().and_then(|record| record.verification.as_ref());
-    let has_fled = template.binding.evictions().any(|eviction| {
+    let has_fled = template.binding().evictions().any(|eviction| {
         matches!(eviction.reason, EvictionReason::ApplicationFailure | EvictionReason::Unschedulable)
             && *eviction.from_cluster == *target.member.id
             && trial.is_some_and(|trial| eviction.creation_timestamp > trial.since)
     });
-    let is_wanted =
-        matches!(template.placed.state, State::Bound | State::Frozen) && !template.placed.staged().is_retired();
-    has_fled || is_wanted && template.binding.destinations().next().is_none()
+    has_fled || template.cannot_be_placed()
 }

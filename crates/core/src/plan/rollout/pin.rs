@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::earlier::{EarlierVersion, History, Lookup, selects, unrendered};
 use super::enrol::{self, Loading};
+use super::group::Group;
 use super::target::{Basis, RolloutTarget};
-use super::version::Group;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::RolloutId;
-use crate::desired::lists::Differences;
 use crate::desired::{ClusterRender, RolloutPolicy};
+use crate::plan::catalog::assign::overlapping;
 use crate::plan::catalog::claim::Claimed;
 use crate::plan::catalog::revisions::{Catalog, Revisions};
 use crate::plan::engine::{Reads, Ref, Round, Row, Table, Topic};
@@ -30,7 +30,7 @@ pub struct Pinned {
     pub policy: Ref<RolloutPolicy>,
     /// The policies whose windows apply.
     pub overlaps: BTreeMap<RolloutId, Ref<RolloutPolicy>>,
-    pub members: Vec<Ref<Claimed>>,
+    pub group: Arc<Group>,
     /// The members that some cluster's version has differently, or not at all.
     changed: BTreeSet<Identity>,
     /// The templates that some cluster's version has, and that have left the rollout or Git. They go stage by stage.
@@ -79,7 +79,7 @@ pub fn find_unknown_versions(round: &mut Round, unknown: &mut UnknownVersions, p
 fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> Option<Pinned> {
     let policy = cx.rollout_policy(name)?;
     let fleet = cx.fleet();
-    let group = Group::new(head.members_of(cx, name).into_iter().cloned().collect());
+    let group = head.group_of(cx, name);
     let mut history = History::new(cx, revisions, head, (name, policy), &group);
     let mut targets: Vec<_> = fleet.members.iter().map(|member| new_target(&history, name, policy, member)).collect();
     targets.sort_by_key(|target| target.stage);
@@ -95,7 +95,7 @@ fn pin(cx: &Reads, revisions: &Revisions, head: &Catalog, name: &RolloutId) -> O
         leavers: leavers(cx, head, name, &group, &targets),
         revisions: history.wanted,
         changed: changed_members(cx, head, &group, &targets),
-        members: group.members.into_iter().map(Ref).collect(),
+        group,
         targets,
         is_resolved,
     };
@@ -186,8 +186,8 @@ fn find_basis(history: &mut History, target: &mut RolloutTarget) -> Result<(), L
         return Ok(());
     }
     target.basis = Basis::Earlier;
-    target.earlier = Some(Ref::to(&held.version));
-    target.is_unsure = held.group.members.len() < earlier.staged.group.members.len();
+    target.earlier = Some(Ref::to(held));
+    target.is_unsure = held.group.len() < earlier.staged.group.len();
     if matches!(at_head, Some(ClusterRender::Pending)) { Err(Loading) } else { Ok(()) }
 }
 
@@ -198,16 +198,15 @@ fn held_versions(targets: &[RolloutTarget]) -> Vec<&Ref<EarlierVersion>> {
 }
 
 fn changed_members(cx: &Reads, head: &Catalog, group: &Group, targets: &[RolloutTarget]) -> BTreeSet<Identity> {
-    let identity = |claimed: &Arc<Claimed>| claimed.key.identity.clone();
     if targets.iter().any(RolloutTarget::has_changed_cluster) {
-        return group.members.iter().map(identity).collect();
+        return group.identities.iter().cloned().collect();
     }
     let mut changed = BTreeSet::new();
     for version in held_versions(targets) {
-        for claimed in &Differences::between(&version.templates, &group.members).came {
+        for claimed in group.differing_from(&version.group) {
             let old = version.revision.catalog.counterpart(cx, claimed, head);
-            if !old.is_some_and(|old| version.has(&old.key) && old.renders_like(claimed)) {
-                changed.insert(identity(claimed));
+            if !old.is_some_and(|old| version.group.has(&old.key) && old.renders_like(claimed)) {
+                changed.insert(claimed.key.identity.clone());
             }
         }
     }
@@ -223,7 +222,7 @@ fn leavers(
 ) -> BTreeMap<BindingKey, Leaver> {
     let mut leavers = BTreeMap::new();
     for version in held_versions(targets) {
-        for old in &Differences::between(&version.templates, &group.members).gone {
+        for old in version.group.differing_from(group) {
             match head.counterpart(cx, old, &version.revision.catalog) {
                 Some(current) if head.rollout_of(cx, current) == Some(name) => {}
                 Some(current) => {
@@ -240,10 +239,9 @@ fn leavers(
 
 /// Adds the other policies that select this rollout's templates. Returns whether the policy itself selects any.
 fn add_overlaps(cx: &Reads, revisions: &Revisions, name: &RolloutId, pinned: &mut Pinned) -> bool {
-    let mut selects_any = false;
-    for selected in revisions.selections.tagged(cx, Topic::Rollout(name)).flat_map(|(_, variants)| variants.iter()) {
-        selects_any = true;
-        if selected.selection.best == *name && selected.selection.all.len() > 1 {
+    let mut selects_any = revisions.selections.has_tagged(cx, Topic::Rollout(name));
+    for selected in revisions.selections.tagged(cx, overlapping(name)).flat_map(|(_, variants)| variants.iter()) {
+        if selected.selection.best == *name {
             pinned.overlaps.extend(selected.selection.all.clone());
         }
     }

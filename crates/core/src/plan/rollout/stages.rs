@@ -178,10 +178,9 @@ impl Step<'_> {
         record.rejected.clear();
         // An old agent would drop the field, and so never seem to have stored the record.
         record.untried = !is_affected && !target.member.has_old_agent();
-        let identities = self.pinned.members.iter().map(|claimed| &claimed.key.identity);
-        let new = identities.filter(|identity| cx.lacks(&target.member, identity));
+        let new = self.templates.lacking_on(&target.member).filter(|key| self.pinned.group.has(key));
         let room = RECORDED_OBJECTS.saturating_sub(record.added.len());
-        record.added.extend(new.take(room).map(|identity| identity.canonical()));
+        record.added.extend(new.take(room).map(|key| key.identity.canonical()));
     }
 }
 
