@@ -35,6 +35,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::FromArgMatches;
 use flotilla_core::problem::printable;
+use flotilla_system::programs::launcher;
 use flotilla_system::scripts::lua_worker;
 
 use commands::Command;
@@ -45,6 +46,11 @@ use flags::logging::LogFlags;
 
 /// Runs the command that the process's arguments name. Exit 0 is success, 1 a problem, 2 wrong usage.
 pub fn main() -> ExitCode {
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_some_and(|first| first == launcher::LAUNCH_COMMAND) {
+        return launcher::launch(words);
+    }
+    launcher::enable();
     match run() {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Failure) => ExitCode::FAILURE,

@@ -16,7 +16,10 @@ pub struct Permissions {
 }
 
 #[cfg(target_os = "linux")]
-pub use linux::{confine_child, confine_this_thread};
+pub use linux::{confine_child, confine_this_thread, warn_if_unconfined};
+
+#[cfg(not(target_os = "linux"))]
+pub fn warn_if_unconfined() {}
 
 #[cfg(not(target_os = "linux"))]
 pub fn confine_child(_: &mut std::process::Command, _: &Permissions) -> anyhow::Result<()> {
@@ -58,14 +61,6 @@ mod linux {
     impl Rules {
         fn new(permissions: &Permissions) -> Result<Self> {
             let files = file_rules(permissions).context("cannot prepare the Landlock rules")?;
-            let descriptor: Option<OwnedFd> = files.try_clone()?.into();
-            let has_landlock = descriptor.is_some();
-            if !has_landlock {
-                static WARNING: Once = Once::new();
-                WARNING.call_once(|| {
-                    tracing::warn!("Landlock is unavailable, so the kernel does not limit which files programs read");
-                });
-            }
             let sockets = if permissions.has_network { None } else { Some(socket_filter()?) };
             Ok(Self { files: Some(files), sockets })
         }
@@ -79,6 +74,17 @@ mod linux {
             }
             Ok(())
         }
+    }
+
+    /// Warns once in a process.
+    pub fn warn_if_unconfined() {
+        static CHECK: Once = Once::new();
+        CHECK.call_once(|| {
+            let descriptor: Option<OwnedFd> = file_rules(&Permissions::default()).ok().and_then(Into::into);
+            if descriptor.is_none() {
+                tracing::warn!("Landlock is unavailable, so the kernel does not limit which files programs read");
+            }
+        });
     }
 
     fn file_rules(permissions: &Permissions) -> Result<RulesetCreated> {
@@ -112,6 +118,7 @@ mod linux {
 
     /// Confines the calling thread permanently, with the threads and programs that it starts later.
     pub fn confine_this_thread(permissions: &Permissions) -> Result<()> {
+        warn_if_unconfined();
         Rules::new(permissions)?.enforce().context("the kernel refuses to confine this process")
     }
 

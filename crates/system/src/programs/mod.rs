@@ -7,6 +7,7 @@ mod confine;
 mod download;
 mod find;
 mod folders;
+pub mod launcher;
 mod run;
 mod tool;
 mod unpack;

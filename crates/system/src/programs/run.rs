@@ -35,6 +35,11 @@ pub fn output(command: &mut Command, input: &[u8], deadline: Duration) -> Result
 /// Fails only if the program cannot start or passes a limit. Standard error is returned only if the program fails.
 pub fn finish(command: &mut Command, input: &[u8], limits: Limits) -> Result<Output> {
     let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    finish_as(&name, command, input, limits)
+}
+
+/// As [`finish`], with `name` for the program in errors.
+pub(super) fn finish_as(name: &str, command: &mut Command, input: &[u8], limits: Limits) -> Result<Output> {
     let end = Instant::now() + limits.deadline;
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;

@@ -5,16 +5,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Output;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_core::problem::clipped;
 
-use super::confine::{Permissions, confine_child};
+use super::confine::Permissions;
 use super::find::locate;
 use super::folders::create_private_folder;
-use super::run::{Limits, die_with_parent, finish};
+use super::launcher::{check_launched, confined_command};
+use super::run::{Limits, finish_as};
 
 /// Far above the largest public charts, which render to under 20 MiB in a few seconds.
 const LIMITS: Limits = Limits { deadline: Duration::from_secs(120), output: 32 << 20 };
@@ -165,10 +166,10 @@ impl Tool {
     }
 
     fn run_once(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Output> {
-        let mut command = Command::new(&self.program);
+        let mut command = confined_command(&self.program, &self.permissions)?;
         command.args(arguments).current_dir(self.scratch.path()).env_clear().envs(self.environment.iter().cloned());
-        confine_child(die_with_parent(&mut command), &self.permissions)?;
-        finish(&mut command, input, LIMITS)
+        let name = self.program.file_name().unwrap_or_default().to_string_lossy();
+        check_launched(finish_as(&name, &mut command, input, LIMITS)?)
     }
 
     /// Standard error on one line, without the scratch folder's path and the warnings that came before the error.
