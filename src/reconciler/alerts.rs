@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use flotilla_core::api::notification::Event;
 use flotilla_core::api::progress::RolloutState;
+use flotilla_core::map;
 use flotilla_core::problem::{Code, Problem, clipped, count};
-use flotilla_core::published::Summary;
+use flotilla_core::published::{Status, Summary};
 use tokio::time::{Duration, Instant};
 
 use super::round::Round;
@@ -51,35 +52,41 @@ pub struct Alerts {
     /// How many errors of each subject have been alerted.
     alerted: BTreeMap<Subject, usize>,
     owes_recovery: bool,
-    unhealthy_since: BTreeMap<String, Instant>,
+    /// By template.
+    unhealthy: BTreeMap<String, Unhealthy>,
+}
+
+struct Unhealthy {
+    since: Instant,
+    clusters: Vec<String>,
 }
 
 /// What a round says, as far as alerts care.
 pub struct Situation<'a> {
     pub summary: &'a Summary,
-    /// Templates, each with the clusters where it is not healthy.
-    pub unhealthy: BTreeMap<String, Vec<String>>,
+    /// The templates whose status has changed since the last situation, each with the clusters where it is not healthy.
+    pub changed: Vec<(String, Vec<String>)>,
     pub is_settled: bool,
     pub is_waiting: bool,
 }
 
-impl<'a> From<&'a Round> for Situation<'a> {
-    fn from(round: &'a Round) -> Self {
-        let mut unhealthy: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (key, cluster) in round.status.unhealthy() {
-            unhealthy.entry(key.to_string()).or_default().push(cluster.into());
+impl<'a> Situation<'a> {
+    /// `last` is the status of the last situation, if there was one.
+    pub fn of(round: &'a Round, last: Option<&Status>) -> Self {
+        let last_bindings = last.map(|last| last.bindings.clone()).unwrap_or_default();
+        let mut changed = Vec::new();
+        for (key, binding) in map::changes(&last_bindings, &round.status.bindings) {
+            let clusters = binding.iter().flat_map(|binding| binding.unhealthy_on()).map(String::from);
+            changed.push((key.to_string(), clusters.collect()));
         }
-        Self { summary: &round.status.summary, unhealthy, is_settled: round.is_settled, is_waiting: round.is_waiting }
+        Self { summary: &round.status.summary, changed, is_settled: round.is_settled, is_waiting: round.is_waiting }
     }
-}
 
-impl Situation<'_> {
-    /// For when there is no error: everything is deployed and healthy, or waits only for a person.
-    fn is_well(&self) -> bool {
+    /// For when there is no error: everything is deployed, or waits only for a person.
+    fn is_deployed(&self) -> bool {
         let has_open_rollout = self.summary.rollouts.values().any(|rollout| rollout.state != RolloutState::Complete);
         let is_at_gate = has_open_rollout && !self.is_waiting;
-        let has_got_far_enough = self.summary.synced || is_at_gate;
-        self.is_settled && self.unhealthy.is_empty() && has_got_far_enough
+        self.is_settled && (self.summary.synced || is_at_gate)
     }
 }
 
@@ -123,17 +130,18 @@ impl Alerts {
     /// What the stored status shows was alerted before this process started.
     pub fn after(stored: &Summary) -> Self {
         let alerted = count_by_subject(&errors(stored));
-        Self { owes_recovery: !alerted.is_empty(), alerted, unhealthy_since: BTreeMap::new() }
+        Self { owes_recovery: !alerted.is_empty(), alerted, unhealthy: BTreeMap::new() }
     }
 
     /// When the next template will have been unhealthy for too long.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        self.unhealthy_since.values().map(|since| *since + UNHEALTHY_GRACE).filter(|due| *due > now).min()
+        self.unhealthy.values().map(|template| template.since + UNHEALTHY_GRACE).filter(|due| *due > now).min()
     }
 
     pub fn of_status(&mut self, situation: Situation, now: Instant) -> Vec<Alert> {
         let mut errors = errors(situation.summary);
-        errors.extend(self.unhealthy_for_too_long(&situation.unhealthy, now));
+        self.note_health(&situation.changed, now);
+        errors.extend(self.unhealthy_for_too_long(now));
         let mut new_lines: BTreeMap<Event, Vec<String>> = BTreeMap::new();
         let counts = count_by_subject(&errors);
         let is_new = |subject: &Subject| self.alerted.get(subject).is_none_or(|alerted| counts[subject] > *alerted);
@@ -147,7 +155,7 @@ impl Alerts {
             self.alerted.retain(|subject, _| subject.event != Event::RolloutHalted);
         }
         if errors.is_empty() {
-            if !self.owes_recovery || !situation.is_well() {
+            if !self.owes_recovery || !situation.is_deployed() || !self.unhealthy.is_empty() {
                 return Vec::new();
             }
             self.owes_recovery = false;
@@ -161,12 +169,19 @@ impl Alerts {
         new_lines.into_iter().map(|(event, lines)| of_errors(event, lines)).collect()
     }
 
-    fn unhealthy_for_too_long(&mut self, unhealthy: &BTreeMap<String, Vec<String>>, now: Instant) -> Vec<Error> {
-        self.unhealthy_since.retain(|template, _| unhealthy.contains_key(template));
+    fn note_health(&mut self, changed: &[(String, Vec<String>)], now: Instant) {
+        for (template, clusters) in changed {
+            let since = self.unhealthy.remove(template).map_or(now, |earlier| earlier.since);
+            if !clusters.is_empty() {
+                self.unhealthy.insert(template.clone(), Unhealthy { since, clusters: clusters.clone() });
+            }
+        }
+    }
+
+    fn unhealthy_for_too_long(&self, now: Instant) -> Vec<Error> {
         let mut errors = Vec::new();
-        for (template, clusters) in unhealthy {
-            let since = *self.unhealthy_since.entry(template.clone()).or_insert(now);
-            if since + UNHEALTHY_GRACE <= now {
+        for (template, Unhealthy { since, clusters }) in &self.unhealthy {
+            if *since + UNHEALTHY_GRACE <= now {
                 let line = format!("{template} has not been healthy for 10 minutes, on {}", clusters.join(", "));
                 let subject = Subject { event: Event::Failure, key: template.clone(), is_counted: false };
                 errors.push(Error { subject, line });
@@ -209,7 +224,7 @@ mod tests {
         alerts: Alerts,
         started: Instant,
         refused_commit: Option<String>,
-        unhealthy: Vec<&'static str>,
+        is_web_unhealthy: bool,
         is_waiting: bool,
     }
 
@@ -221,8 +236,8 @@ mod tests {
                 refused_commit: self.refused_commit.clone(),
                 ..Summary::default()
             };
-            let unhealthy = self.unhealthy.iter().map(|template| (template.to_string(), vec!["a".into()])).collect();
-            let situation = Situation { summary, unhealthy, is_settled: true, is_waiting: self.is_waiting };
+            let changed = vec![("web".into(), Vec::from_iter(self.is_web_unhealthy.then(|| "a".into())))];
+            let situation = Situation { summary, changed, is_settled: true, is_waiting: self.is_waiting };
             self.alerts
                 .of_status(situation, self.started + Duration::from_secs(60 * minute))
                 .iter()
@@ -233,7 +248,7 @@ mod tests {
 
     fn listener(stored: &[Problem]) -> Listener {
         let alerts = Alerts::after(&Summary { problems: stored.to_vec(), ..Summary::default() });
-        Listener { alerts, started: Instant::now(), refused_commit: None, unhealthy: Vec::new(), is_waiting: false }
+        Listener { alerts, started: Instant::now(), refused_commit: None, is_web_unhealthy: false, is_waiting: false }
     }
 
     fn error(code: Code, cause: &str) -> Problem {
@@ -289,11 +304,11 @@ mod tests {
     #[test]
     fn a_workload_that_stays_unhealthy_is_a_failure_and_no_recovery() {
         let mut one = listener(&[error(Code::InvalidYaml, "wrong")]);
-        one.unhealthy = vec!["web"];
+        one.is_web_unhealthy = true;
         assert_eq!([one.hears(0, &[]), one.hears(9, &[])], [[], []]);
         assert_eq!(one.alerts.next_due(one.started), Some(one.started + UNHEALTHY_GRACE));
         assert_eq!([one.hears(10, &[]), one.hears(11, &[])], [vec![Failure], vec![]]);
-        one.unhealthy.clear();
+        one.is_web_unhealthy = false;
         assert_eq!(one.hears(12, &[]), [Recovery]);
     }
 }

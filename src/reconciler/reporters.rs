@@ -9,7 +9,7 @@ use flotilla_core::published::{Status, Summary};
 use flotilla_core::time;
 use tokio::time::Instant;
 
-use super::alerts::{self, Alerts};
+use super::alerts::{self, Alerts, Situation};
 use super::commit_status::CommitStatuses;
 use super::notifier::Notifier;
 use super::problem_log::ProblemLog;
@@ -109,7 +109,8 @@ impl Reporters {
             return;
         }
         let receivers = &round.snapshot.desired.fleet.notifications;
-        for alert in self.alerts.of_status(round.into(), now).into_iter().chain(alerts::of_evictions(round)) {
+        let situation = Situation::of(round, self.last_alert_check.as_ref().map(|check| &check.status));
+        for alert in self.alerts.of_status(situation, now).into_iter().chain(alerts::of_evictions(round)) {
             self.notifier.send(receivers, summary.commit.as_deref(), &alert);
         }
         self.last_alert_check = Some(AlertCheck {

@@ -18,10 +18,10 @@ const ROUNDS: usize = 15;
 /// A removal, a replica count, a policy and an override each use one up.
 const FRESH_APPS_IN_A_ROUND: usize = 4;
 /// For the two measures that cannot take turns with the others.
-const SAMPLES_IN_A_ROW: usize = 7;
-/// From the part's start. A slow Flotilla gives fewer samples, so that the part takes under two minutes.
+const SAMPLES_IN_A_ROW: usize = 11;
+/// From the part's start. A slow Flotilla gives fewer samples, so that the part takes under three minutes.
 const END_OF_ROUNDS: Duration = Duration::from_secs(90);
-const END_OF_PART: Duration = Duration::from_secs(110);
+const END_OF_PART: Duration = Duration::from_secs(150);
 /// How many times as long as an image change any other may take.
 const LIMIT: f64 = 2.0;
 

@@ -216,6 +216,12 @@ impl Binding {
         self.destinations().any(|name| name == cluster)
     }
 
+    /// The clusters whose copy is applied, and known not to be healthy.
+    pub fn unhealthy_on(&self) -> impl Iterator<Item = &str> {
+        let copies = self.status.aggregated_status.iter();
+        copies.filter(|copy| copy.applied && copy.health == Health::Unhealthy).map(|copy| &*copy.cluster_name)
+    }
+
     /// Why the scheduler found no placement, if it found none.
     pub fn scheduling_failure(&self) -> Option<&str> {
         let failed = self.status.conditions.iter().find(|found| found.kind == "Scheduled" && !found.holds())?;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::approval::Deletion;
-use crate::api::binding::{Binding, Health};
+use crate::api::binding::Binding;
 use crate::api::cluster::Cluster;
 use crate::api::identity::BindingKey;
 use crate::api::is_default;
@@ -85,11 +85,7 @@ pub struct Status {
 impl Status {
     /// The copies that are applied and known not to be healthy, each with its cluster.
     pub fn unhealthy(&self) -> impl Iterator<Item = (&BindingKey, &str)> {
-        self.bindings.iter().flat_map(|(key, binding)| {
-            let unhealthy =
-                binding.status.aggregated_status.iter().filter(|copy| copy.applied && copy.health == Health::Unhealthy);
-            unhealthy.map(move |copy| (key, &*copy.cluster_name))
-        })
+        self.bindings.iter().flat_map(|(key, binding)| binding.unhealthy_on().map(move |cluster| (key, cluster)))
     }
 
     pub fn observed(&self) -> Observed {

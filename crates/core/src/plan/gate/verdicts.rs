@@ -66,7 +66,9 @@ impl Gate<'_> {
         let counted = unwanted.iter().filter(|one| one.copy.is_destroyed_by_removal() && one.evicted_at().is_none());
         let mut count = counted.count();
         let mut too_many = None;
-        if count > 0 {
+        // Counting the member's objects walks them all, which a few deletions do not need.
+        let is_few = live.braked_total == 0 && self.view.cx.brake().judge(count, 0).is_none();
+        if count > 0 && !is_few {
             let mut total = live.copies.values().filter(|copy| !copy.terminating).count();
             if live.braked_total > 0 {
                 // Approving some of a large change must not bring the rest under the limit.
