@@ -71,7 +71,7 @@ impl Worker {
     pub fn stop_deleting(&self) {
         let Some(member) = &self.local.member else { return };
         member.input.send_modify(|input| {
-            let never_recreated = |work: &Work| Work { recreate: Recreate::Never, ..work.clone() };
+            let never_recreated = |work: &Work| Arc::new(Work { recreate: Recreate::Never, ..work.clone() });
             let works = input.work_set.works.iter().map(|(identity, work)| (identity.clone(), never_recreated(work)));
             let works = works.collect();
             input.work_set = Arc::new(WorkSet { works, source: input.work_set.source.clone(), ..WorkSet::default() });

@@ -33,7 +33,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::FromArgMatches;
+use clap::{ArgMatches, FromArgMatches};
 use flotilla_core::problem::printable;
 use flotilla_system::programs::launcher;
 use flotilla_system::scripts::lua_worker;
@@ -66,10 +66,7 @@ fn run() -> Result<Exit> {
         lua_worker::serve()?;
         return Ok(Exit::Success);
     }
-    let words = arguments();
-    let mut parser = commands::parser();
-    let matches = parser.try_get_matches_from_mut(&words).unwrap_or_else(|error| error.exit());
-    refuse_split_lists(&parser, &words, &matches)?;
+    let matches = parse(&arguments())?;
     let command = Command::from_arg_matches(&matches)?;
 
     // These two settings are for the whole process, and libgit2's must be made before a second thread starts.
@@ -83,6 +80,13 @@ fn run() -> Result<Exit> {
     // A stalled fetch must not keep the process alive.
     runtime.shutdown_background();
     result
+}
+
+fn parse(words: &[OsString]) -> Result<ArgMatches> {
+    let mut parser = commands::parser();
+    let matches = parser.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit());
+    refuse_split_lists(&parser, words, &matches)?;
+    Ok(matches)
 }
 
 /// kubectl runs a plugin by the name `kubectl-flotilla`, and help should show what the user types.

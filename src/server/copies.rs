@@ -35,7 +35,7 @@ struct LiveCopy {
     api: Arc<Api>,
     identity: Identity,
     path: String,
-    work: Option<Work>,
+    work: Option<Arc<Work>>,
     vault: Arc<Vault>,
 }
 

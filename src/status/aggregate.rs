@@ -165,6 +165,7 @@ fn set_member_statuses(binding: &mut Binding, mut statuses: Vec<MemberStatus>) {
     let is_applied = !statuses.is_empty() && statuses.iter().all(|status| status.applied);
     let reason = if is_applied { "FullyAppliedSuccess" } else { "FullyAppliedFailed" };
     binding.status.conditions.retain(|condition| condition.kind != "FullyApplied");
+    binding.status.conditions.reserve_exact(1);
     binding.status.conditions.push(Condition::new("FullyApplied", is_applied, reason, ""));
     binding.status.aggregated_status = statuses;
 }

@@ -19,7 +19,7 @@ impl<'a> MemberView<'a> {
     }
 
     pub fn work(self, identity: &Identity) -> Option<&'a Work> {
-        self.planned.work_set.works.get(identity)
+        self.planned.work_set.works.get(identity).map(AsRef::as_ref)
     }
 
     pub fn live_object(self, identity: &Identity) -> Option<&'a ObservedObject> {

@@ -269,7 +269,7 @@ async fn dry_run_on_members(
             let is_write = change.action <= Action::Update && change.held.is_none();
             if is_write && change.clusters.contains(&cluster.name) {
                 let work = &plan.clusters[&cluster.name].work_set.works[&change.identity];
-                works.push((change.identity.clone(), work.clone()));
+                works.push((change.identity.clone(), work.as_ref().clone()));
             }
         }
         if !works.is_empty() {

@@ -21,7 +21,7 @@ pub(super) fn input_lines(sent: Option<&MemberInput>, new: &MemberInput) -> Vec<
     let old_work_set = sent.map(|sent| sent.work_set.clone()).unwrap_or_default();
     let mut lines = Vec::new();
     for (identity, work) in map::changes(&old_work_set.works, &new.work_set.works) {
-        lines.push(ToAgent::Work(identity.into(), work.map(with_only_its_own_secrets)));
+        lines.push(ToAgent::Work(identity.into(), work.map(|work| with_only_its_own_secrets(work))));
     }
     let old_removals: Map<Identity, Removal> = old_work_set.removals.clone().into_iter().collect();
     let new_removals: Map<Identity, Removal> = new.work_set.removals.clone().into_iter().collect();
@@ -51,7 +51,7 @@ fn with_only_its_own_secrets(work: &Work) -> wire::Work {
 
 /// The agent's side of one connection.
 pub struct InputAssembler {
-    works: Map<Identity, Work>,
+    works: Map<Identity, Arc<Work>>,
     removals: BTreeMap<Identity, Removal>,
     interpreter: Arc<Interpreter>,
     calls: Arc<dyn Calls>,
@@ -68,7 +68,9 @@ impl InputAssembler {
     pub fn take(&mut self, line: ToAgent) -> Option<MemberInput> {
         match line {
             ToAgent::Beat => {}
-            ToAgent::Work(identity, work) => map::set(&mut self.works, &identity.into(), work.map(Into::into)),
+            ToAgent::Work(identity, work) => {
+                map::set(&mut self.works, &identity.into(), work.map(|work| Arc::new(work.into())))
+            }
             ToAgent::Removal(identity, Some(removal)) => drop(self.removals.insert(identity.into(), removal.into())),
             ToAgent::Removal(identity, None) => drop(self.removals.remove(&Identity::from(identity))),
             ToAgent::Rules(rules) => self.interpreter = Arc::new(Interpreter::from_rules(rules, self.calls.clone())),

@@ -150,7 +150,7 @@ impl Plan {
     }
 
     pub fn work(&self, cluster: &str, identity: &Identity) -> Option<&Work> {
-        self.clusters.get(cluster)?.work_set.works.get(identity)
+        self.clusters.get(cluster)?.work_set.works.get(identity).map(Arc::as_ref)
     }
 
     /// The first thing that differs between two plans, for checking an incremental plan against a fresh one.

@@ -48,9 +48,9 @@ fn publish_clusters(plan: &mut Plan, stages: &Stages, round: &Round) {
 
 /// One cluster's works before and after a round, with the edits in between.
 struct Patched<'a> {
-    before: Map<Identity, Work>,
-    edits: Vec<(&'a Identity, Option<&'a Work>)>,
-    after: Map<Identity, Work>,
+    before: Map<Identity, Arc<Work>>,
+    edits: Vec<(&'a Identity, Option<&'a Arc<Work>>)>,
+    after: Map<Identity, Arc<Work>>,
 }
 
 fn publish_works(plan: &mut Plan, stages: &Stages, changes: &Changes) {
@@ -67,7 +67,6 @@ fn publish_works(plan: &mut Plan, stages: &Stages, changes: &Changes) {
         let mut edits = Vec::new();
         for (identity, decided, changed) in &touched {
             let work = changed.and_then(|changed| changed.get(name)).or_else(|| decided.as_ref()?.work(name));
-            let work = work.map(Arc::as_ref);
             if before.get(*identity) != work {
                 edits.push((*identity, work));
             }
@@ -89,7 +88,7 @@ fn publish_works(plan: &mut Plan, stages: &Stages, changes: &Changes) {
     }
 }
 
-fn edited(mut works: Map<Identity, Work>, edits: &[(&Identity, Option<&Work>)]) -> Map<Identity, Work> {
+fn edited(mut works: Map<Identity, Arc<Work>>, edits: &[(&Identity, Option<&Arc<Work>>)]) -> Map<Identity, Arc<Work>> {
     for (identity, work) in edits {
         map::set(&mut works, *identity, work.cloned());
     }

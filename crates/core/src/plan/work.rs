@@ -17,7 +17,7 @@ use crate::vault::{Locked, Vault};
 /// Everything that one member is to do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkSet {
-    pub works: Map<Identity, Work>,
+    pub works: Map<Identity, Arc<Work>>,
     /// A removal goes before a work of the same identity.
     pub removals: BTreeMap<Identity, Removal>,
     pub source: String,

@@ -170,7 +170,7 @@ fn earliest<const N: usize>(times: [Option<Instant>; N]) -> Option<Instant> {
 }
 
 /// Jumps from kind to kind, so the cost does not grow with the number of works.
-fn first_of_each_kind(work_set: &WorkSet) -> impl Iterator<Item = (&Identity, &Work)> {
+fn first_of_each_kind(work_set: &WorkSet) -> impl Iterator<Item = (&Identity, &Arc<Work>)> {
     std::iter::successors(work_set.works.iter().next(), |&(last, _)| {
         // No namespace sorts after this one.
         let end_of_kind = Identity { namespace: "~".into(), ..last.clone() };

@@ -43,7 +43,8 @@ pub(super) struct Recording {
     /// The job's result may be another from this time on.
     pub valid_until: Option<Timestamp>,
     pub outcome: Outcome,
-    has_read_fleet: bool,
+    /// Nearly every job does, so this is not among the keys.
+    pub has_read_fleet: bool,
 }
 
 pub struct Reads<'a> {
@@ -92,11 +93,7 @@ impl<'a> Reads<'a> {
 /// The fleet.
 impl<'a> Reads<'a> {
     pub fn fleet(&self) -> &'a Fleet {
-        // This is asked for so often that hashing its key each time would show.
-        let has_read_fleet = std::mem::replace(&mut self.recording.borrow_mut().has_read_fleet, true);
-        if !has_read_fleet {
-            self.record(Input::Fleet);
-        }
+        self.recording.borrow_mut().has_read_fleet = true;
         self.context.fleet
     }
 

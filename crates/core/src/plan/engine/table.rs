@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::changes::{Changes, Unit};
 use super::journal::Journal;
-use super::key::{Hashed, hash_of};
+use super::key::{Hashed, Input, hash_of};
 use super::reads::{Context, Reads};
 use super::rows::{Part, Row, Rows};
 use crate::time::Timestamp;
@@ -25,13 +25,20 @@ pub struct Table<K, V> {
     reads: HashMap<K, Box<[Hashed]>>,
     /// The same, by key. The unit is always `Some`.
     readers: BTreeSet<(Hashed, Option<K>)>,
+    fleet_readers: HashSet<K>,
     /// When each job that read the clock must run again.
     timers: BTreeMap<K, Timestamp>,
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: Rows::default(), reads: HashMap::new(), readers: BTreeSet::new(), timers: BTreeMap::new() }
+        Self {
+            rows: Rows::default(),
+            reads: HashMap::new(),
+            readers: BTreeSet::new(),
+            fleet_readers: HashSet::new(),
+            timers: BTreeMap::new(),
+        }
     }
 }
 
@@ -70,6 +77,11 @@ impl<K: Unit, V: Row + Clone> Table<K, V> {
             round.jobs += 1;
             round.journal.set(self.rows.table, hash_of(&unit), recording.outcome);
             self.set_reads(&unit, recording.keys);
+            if recording.has_read_fleet {
+                self.fleet_readers.insert(unit.clone());
+            } else {
+                self.fleet_readers.remove::<K>(&unit);
+            }
             match recording.valid_until {
                 Some(time) => self.timers.insert(unit.clone(), time),
                 None => self.timers.remove::<K>(&unit),
@@ -85,6 +97,9 @@ impl<K: Unit, V: Row + Clone> Table<K, V> {
 
     fn due_units(&self, round: &Round) -> BTreeSet<K> {
         let mut due = K::touched(&round.changes);
+        if round.changes.has(Input::Fleet) {
+            due.extend(self.fleet_readers.iter().cloned());
+        }
         if !self.readers.is_empty() {
             for key in &round.changes.keys {
                 due.extend(self.readers_of(*key).cloned());
@@ -154,6 +169,7 @@ impl<K: Unit, V: Row + Clone> Table<K, V> {
     /// How many rows, topics, reads and timers are kept.
     #[cfg(test)]
     pub fn size(&self) -> usize {
-        self.rows.by_unit.len() + self.rows.by_topic.len() + self.readers.len() + self.timers.len()
+        let reads = self.readers.len() + self.fleet_readers.len();
+        self.rows.by_unit.len() + self.rows.by_topic.len() + reads + self.timers.len()
     }
 }

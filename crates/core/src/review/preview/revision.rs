@@ -20,6 +20,6 @@ impl<'a> Revision<'a> {
     }
 
     pub fn work(self, cluster: &str, identity: &Identity) -> Option<&'a Work> {
-        self.plan.clusters.get(cluster)?.work_set.works.get(identity)
+        self.plan.clusters.get(cluster)?.work_set.works.get(identity).map(AsRef::as_ref)
     }
 }

@@ -166,7 +166,7 @@ impl Rig {
     pub fn want(&mut self, identity: &Identity, value: &str) {
         self.change_input(|work_set, _| {
             work_set.removals.remove(identity);
-            work_set.works.insert(identity.clone(), work(identity, value));
+            work_set.works.insert(identity.clone(), work(identity, value).into());
         });
     }
 
@@ -210,7 +210,7 @@ impl Rig {
                 let identity = &attempt.identity;
                 assert!(self.listed.contains(&identity.kind), "{identity} is applied before its kind is listed");
                 assert!(self.member.inventory_has(&identity.kind), "{identity} is applied before its kind is stored");
-                assert_eq!(work_set.works.get(identity), Some(&request.work));
+                assert_eq!(work_set.works.get(identity).map(Arc::as_ref), Some(&request.work));
                 assert!(!work_set.removals.contains_key(identity), "{identity} is applied while it is to go");
             }
             Effect::Send(attempt, Request::Remove(request)) => {

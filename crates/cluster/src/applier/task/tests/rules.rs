@@ -239,7 +239,7 @@ fn a_work_that_changed_during_a_failed_attempt_is_tried_again_at_once() {
     let mut rig = Rig::with(&[&config]);
     rig.want(&config, "2");
     rig.step(Event::Advance);
-    rig.change_input(|work_set, _| work_set.works[&config].recreate = Recreate::Allowed);
+    rig.change_input(|work_set, _| std::sync::Arc::make_mut(&mut work_set.works[&config]).recreate = Recreate::Allowed);
     rig.step(Event::Advance);
     rig.serve(0, Delivery::RequestLost);
     rig.settle();
