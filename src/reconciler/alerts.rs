@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_core::api::identity::BindingKey;
 use flotilla_core::api::notification::Event;
 use flotilla_core::api::progress::RolloutState;
 use flotilla_core::map;
@@ -52,8 +53,7 @@ pub struct Alerts {
     /// How many errors of each subject have been alerted.
     alerted: BTreeMap<Subject, usize>,
     owes_recovery: bool,
-    /// By template.
-    unhealthy: BTreeMap<String, Unhealthy>,
+    unhealthy: BTreeMap<BindingKey, Unhealthy>,
 }
 
 struct Unhealthy {
@@ -65,7 +65,7 @@ struct Unhealthy {
 pub struct Situation<'a> {
     pub summary: &'a Summary,
     /// The templates whose status has changed since the last situation, each with the clusters where it is not healthy.
-    pub changed: Vec<(String, Vec<String>)>,
+    pub changed: Vec<(BindingKey, Vec<String>)>,
     pub is_settled: bool,
     pub is_waiting: bool,
 }
@@ -77,7 +77,7 @@ impl<'a> Situation<'a> {
         let mut changed = Vec::new();
         for (key, binding) in map::changes(&last_bindings, &round.status.bindings) {
             let clusters = binding.iter().flat_map(|binding| binding.unhealthy_on()).map(String::from);
-            changed.push((key.to_string(), clusters.collect()));
+            changed.push((key.clone(), clusters.collect()));
         }
         Self { summary: &round.status.summary, changed, is_settled: round.is_settled, is_waiting: round.is_waiting }
     }
@@ -169,7 +169,7 @@ impl Alerts {
         new_lines.into_iter().map(|(event, lines)| of_errors(event, lines)).collect()
     }
 
-    fn note_health(&mut self, changed: &[(String, Vec<String>)], now: Instant) {
+    fn note_health(&mut self, changed: &[(BindingKey, Vec<String>)], now: Instant) {
         for (template, clusters) in changed {
             let since = self.unhealthy.remove(template).map_or(now, |earlier| earlier.since);
             if !clusters.is_empty() {
@@ -183,7 +183,7 @@ impl Alerts {
         for (template, Unhealthy { since, clusters }) in &self.unhealthy {
             if *since + UNHEALTHY_GRACE <= now {
                 let line = format!("{template} has not been healthy for 10 minutes, on {}", clusters.join(", "));
-                let subject = Subject { event: Event::Failure, key: template.clone(), is_counted: false };
+                let subject = Subject { event: Event::Failure, key: template.to_string(), is_counted: false };
                 errors.push(Error { subject, line });
             }
         }
@@ -236,7 +236,10 @@ mod tests {
                 refused_commit: self.refused_commit.clone(),
                 ..Summary::default()
             };
-            let changed = vec![("web".into(), Vec::from_iter(self.is_web_unhealthy.then(|| "a".into())))];
+            // Two groups can have a kind of one name, and the objects are then written alike.
+            let web = |api_version| BindingKey::first_of(&Identity::new(api_version, "Gateway", "shop", "web"));
+            let unhealthy_on = Vec::from_iter(self.is_web_unhealthy.then(|| "a".into()));
+            let changed = vec![(web("one.example/v1"), unhealthy_on), (web("two.example/v1"), Vec::new())];
             let situation = Situation { summary, changed, is_settled: true, is_waiting: self.is_waiting };
             self.alerts
                 .of_status(situation, self.started + Duration::from_secs(60 * minute))

@@ -18,7 +18,7 @@ use super::place::recall::{self, Recollections};
 use super::render::works::{self, Renders};
 use super::rollout::advance::{self, Advances};
 use super::rollout::pin::{self, Pins, UnknownVersions};
-use super::rollout::standing::{self, Standings};
+use super::rollout::template_state::{self, TemplateStates};
 use super::sequence::hooks::{self, HookTable};
 use super::services::{self, Routes};
 
@@ -37,7 +37,7 @@ pub struct Stages {
     hooks: HookTable,
     departures: Departures,
     pub decisions: Decisions,
-    standings: Standings,
+    template_states: TemplateStates,
     pub advances: Advances,
     gates: Gates,
     superseded: Superseded,
@@ -83,8 +83,8 @@ impl Stages {
             intents::Earlier { head, pins, interpretations, renders, hooks, departures },
         );
         let decisions = &self.decisions;
-        standing::run(round, &mut self.standings, decisions);
-        advance::run(round, &mut self.advances, pins, &self.standings);
+        template_state::run(round, &mut self.template_states, decisions);
+        advance::run(round, &mut self.advances, pins, &self.template_states);
 
         // What may really be done.
         pass::run(round, &mut self.gates, decisions, &self.links, hooks);
@@ -112,7 +112,7 @@ impl Stages {
             self.renders.size(),
             self.departures.size(),
             self.decisions.size(),
-            self.standings.size(),
+            self.template_states.size(),
             self.final_works.size(),
             self.routes.size(),
         ];

@@ -4,8 +4,7 @@
 //! later write until a person deletes it. Flotilla must survive a kill, so it does that for its own references.
 
 use std::fs;
-use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use git2::{ErrorCode, Repository};
@@ -13,7 +12,7 @@ use git2::{ErrorCode, Repository};
 use super::revision::CommitId;
 
 /// A live writer holds its lock for milliseconds.
-const ABANDONED_AFTER: Duration = Duration::from_secs(10);
+const ABANDONED_AFTER: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// With no commit, it deletes the reference.
@@ -43,11 +42,15 @@ pub fn move_reference(repository: &Repository, name: &str, old: Option<CommitId>
     }
 }
 
-/// If the lock stays, the write that follows fails with Git's own message.
+/// The lock is watched and not judged by its age, since a file server has a clock of its own. If it stays, the write
+/// that follows fails with Git's own message.
 fn wait_for_lock(repository: &Repository, name: &str) {
     let lock = repository.commondir().join(format!("{name}.lock"));
-    while let Some(age) = age_of(&lock) {
-        if age >= ABANDONED_AFTER {
+    let made_at = || fs::metadata(&lock).and_then(|file| file.modified()).ok();
+    let Some(first_seen) = made_at() else { return };
+    let started = Instant::now();
+    while made_at() == Some(first_seen) {
+        if started.elapsed() >= ABANDONED_AFTER {
             tracing::warn!("removing {}, which a killed process has left", lock.display());
             let _ = fs::remove_file(&lock);
             return;
@@ -56,14 +59,8 @@ fn wait_for_lock(repository: &Repository, name: &str) {
     }
 }
 
-fn age_of(file: &Path) -> Option<Duration> {
-    fs::metadata(file).ok()?.modified().ok()?.elapsed().ok()
-}
-
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
-
     use super::*;
 
     const NAME: &str = "refs/heads/flotilla/status";
@@ -74,9 +71,8 @@ mod tests {
         repository.commit(None, &author, &author, message, &tree, &[]).unwrap()
     }
 
-    fn leave_lock(repository: &Repository, age: Duration) {
-        let lock = fs::File::create(repository.path().join(format!("{NAME}.lock"))).unwrap();
-        lock.set_modified(SystemTime::now() - age).unwrap();
+    fn leave_lock(repository: &Repository) {
+        fs::write(repository.path().join(format!("{NAME}.lock")), "").unwrap();
     }
 
     #[test]
@@ -86,14 +82,13 @@ mod tests {
         let [first, second] = ["first", "second"].map(|message| commit(&repository, message));
         assert!(move_reference(&repository, NAME, None, first).unwrap());
 
-        leave_lock(&repository, ABANDONED_AFTER - POLL_INTERVAL * 2);
+        leave_lock(&repository);
         assert!(move_reference(&repository, NAME, Some(first), second).unwrap());
         assert_eq!(repository.refname_to_id(NAME).unwrap(), second);
 
-        leave_lock(&repository, ABANDONED_AFTER);
         assert!(!move_reference(&repository, NAME, Some(first), first).unwrap());
 
-        leave_lock(&repository, ABANDONED_AFTER);
+        leave_lock(&repository);
         set_reference(&repository, NAME, None).unwrap();
         assert!(repository.find_reference(NAME).is_err());
     }

@@ -5,17 +5,19 @@
 //! process confines itself, and becomes the program.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::io;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Output};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::confine::{Permissions, confine_child, warn_if_unconfined};
 use super::run::die_with_parent;
 
-/// The first argument of the small process. Pairs of words follow: the permissions, and last `run PROGRAM`.
+/// The first argument of the small process. Pairs of words follow: the permissions, `parent ID`, and last
+/// `run PROGRAM`.
 pub const LAUNCH_COMMAND: &str = "launch-confined";
 /// As `env` has it, for a failure of its own.
 const FAILURE_CODE: u8 = 125;
@@ -43,9 +45,8 @@ pub(super) fn confined_command(program: &Path, permissions: &Permissions) -> Res
     for path in &permissions.writable {
         command.arg("write").arg(path);
     }
-    if permissions.has_network {
-        command.args(["use", "network"]);
-    }
+    command.arg("network").arg(permissions.has_network.to_string());
+    command.arg("parent").arg(std::process::id().to_string());
     command.arg("run").arg(program);
     Ok(command)
 }
@@ -65,28 +66,52 @@ pub(super) fn check_launched(output: Output) -> Result<Output> {
 }
 
 /// Takes the words after [`LAUNCH_COMMAND`]. Returns only if the program cannot be started.
-pub fn launch(words: impl Iterator<Item = OsString>) -> ExitCode {
-    eprintln!("{FAILURE_PREFIX}{:#}", become_program(words));
+pub fn launch(mut words: impl Iterator<Item = OsString>) -> ExitCode {
+    let Some(request) = Request::read(&mut words) else {
+        eprintln!("`{LAUNCH_COMMAND}` is for Flotilla's own use");
+        return ExitCode::from(FAILURE_CODE);
+    };
+    let error = request.become_program(words);
+    eprintln!("{FAILURE_PREFIX}{}: {error:#}", request.program.file_name().unwrap_or_default().display());
     ExitCode::from(FAILURE_CODE)
 }
 
-fn become_program(mut words: impl Iterator<Item = OsString>) -> anyhow::Error {
-    let mut permissions = Permissions::default();
-    while let (Some(verb), Some(object)) = (words.next(), words.next()) {
-        match verb.to_str() {
-            Some("read") => permissions.readable.push(object.into()),
-            Some("write") => permissions.writable.push(object.into()),
-            Some("use") => permissions.has_network = true,
-            Some("run") => {
-                let program = Path::new(&object);
-                let error = match direct_command(program, &permissions) {
-                    Ok(mut command) => command.args(words).exec().into(),
-                    Err(error) => error,
-                };
-                return error.context(program.file_name().unwrap_or_default().display().to_string());
+#[derive(Default)]
+struct Request {
+    permissions: Permissions,
+    parent: u32,
+    program: PathBuf,
+}
+
+impl Request {
+    /// Leaves the program's arguments in `words`.
+    fn read(words: &mut impl Iterator<Item = OsString>) -> Option<Self> {
+        let mut request = Self::default();
+        loop {
+            let name = words.next()?;
+            let value = words.next()?;
+            match name.to_str()? {
+                "read" => request.permissions.readable.push(value.into()),
+                "write" => request.permissions.writable.push(value.into()),
+                "network" => request.permissions.has_network = value == "true",
+                "parent" => request.parent = value.to_str()?.parse().ok()?,
+                "run" => return Some(Self { program: value.into(), ..request }),
+                _ => return None,
             }
-            _ => break,
         }
     }
-    anyhow!("anything: `{LAUNCH_COMMAND}` is for Flotilla's own use")
+
+    fn become_program(&self, arguments: impl Iterator<Item = OsString>) -> anyhow::Error {
+        let mut command = match direct_command(&self.program, &self.permissions) {
+            Ok(command) => command,
+            Err(error) => return error,
+        };
+        // The kernel sends no signal for a parent that ended before it was asked to.
+        let parent = self.parent;
+        let check_parent =
+            move || if parent_id() == parent { Ok(()) } else { Err(io::Error::other("Flotilla has ended")) };
+        // SAFETY: `exec` does not fork, so the closure runs as any other code does.
+        unsafe { command.pre_exec(check_parent) };
+        command.args(arguments).exec().into()
+    }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::assign::Assigned;
+use super::group::{Edits, Group};
 use crate::api::ids::RolloutId;
 use crate::map::Map;
 use crate::plan::engine::{ObjectId, Rows, Variants};
-use crate::plan::rollout::group::{Edits, Group};
 
 #[derive(Default)]
 pub struct Groups {

@@ -5,6 +5,8 @@
 pub mod assign;
 pub mod claim;
 pub mod contents;
+pub mod fingerprint;
+pub mod group;
 mod groups;
 pub mod policy_index;
 pub mod references;

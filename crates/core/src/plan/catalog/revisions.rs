@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::assign::{self, Assigned, Assignments, CatalogRelease, Releases, Selections};
 use super::claim::{self, Claimed, Claims};
 use super::contents::Contents;
+use super::group::Group;
 use super::groups::Groups;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::cluster::Cluster;
@@ -17,7 +18,6 @@ use crate::api::ids::{ReleaseId, RolloutId};
 use crate::desired::{Desired, RolloutPolicy};
 use crate::map::Map;
 use crate::plan::engine::{ChartProgress, Input, ObjectId, Reads, Round, Rows, Topic, Variants};
-use crate::plan::rollout::group::Group;
 
 /// What the catalog's stages say of one revision.
 #[derive(Clone, Default)]
@@ -41,8 +41,10 @@ impl Catalog {
     /// The templates of one rollout.
     pub fn group_of(&self, cx: &Reads, rollout: &str) -> Arc<Group> {
         // A group changes only with its assignments, so reading those records all that is needed.
-        let has_members = self.assignments.has_tagged(cx, Topic::Rollout(rollout));
-        self.groups.get(rollout).filter(|_| has_members).cloned().unwrap_or_default()
+        if !self.assignments.has_tagged(cx, Topic::Rollout(rollout)) {
+            return Arc::default();
+        }
+        self.groups.get(rollout).cloned().unwrap_or_default()
     }
 
     /// This revision's version of a template from the revision `of`: the one with its key, or the only variant if

@@ -7,9 +7,9 @@ use super::decisions;
 use super::halt::Attempts;
 use super::health::Templates;
 use super::pin::{Pinned, Pins};
-use super::standing::Standings;
 use super::step::Step;
 use super::target::Basis;
+use super::template_state::TemplateStates;
 use crate::api::checkpoint::{Halt, RolloutRecord};
 use crate::api::ids::RolloutId;
 use crate::api::progress::{RolloutState, RolloutStatus};
@@ -43,10 +43,10 @@ pub fn versions(pinned: &Pinned) -> BTreeMap<String, String> {
     each.filter_map(|target| Some((target.member.id.to_string(), target.wanted.as_ref()?.digest.clone()))).collect()
 }
 
-pub fn run(round: &mut Round, advances: &mut Advances, pins: &Pins, standings: &Standings) {
+pub fn run(round: &mut Round, advances: &mut Advances, pins: &Pins, template_states: &TemplateStates) {
     advances.run(round, |cx, name| {
         let pinned = pins.get(cx, name)?;
-        cx.fleet().is_online.then(|| Arc::new(advance(cx, name, pinned, &Templates::new(cx, standings, name))))
+        cx.fleet().is_online.then(|| Arc::new(advance(cx, name, pinned, &Templates::new(cx, template_states, name))))
     });
 }
 

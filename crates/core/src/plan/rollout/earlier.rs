@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::group::Group;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::cluster::Cluster;
 use crate::api::ids::{ReleaseId, RolloutId};
@@ -15,6 +14,7 @@ use crate::api::selector::best_match;
 use crate::desired::{ClusterRender, RolloutPolicy, Template};
 use crate::plan::catalog::assign::{companions, may_be_deployed};
 use crate::plan::catalog::claim::Claimed;
+use crate::plan::catalog::group::Group;
 use crate::plan::catalog::revisions::{Availability, Catalog, EarlierRevision, Revisions};
 use crate::plan::engine::{ChartProgress, Reads, Topic};
 
@@ -139,7 +139,7 @@ impl<'a> History<'a> {
         }
 
         let inherited: Vec<_> = predecessors.iter().map(|name| catalog.group_of(cx, name)).collect();
-        let staged = own.with(inherited.iter().flat_map(|group| group.members()).collect());
+        let staged = own.with(inherited.iter().flat_map(|group| group.templates()).collect());
         let all = staged.with(with_companions(cx, catalog, unstaged));
         EarlierGroup { revision: revision.clone(), own, staged, all, predecessors, is_policy_newer }
     }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::fingerprint::fingerprint;
-use super::standing::{Concern, Standing, Standings};
 use super::target::{Basis, RolloutTarget};
+use super::template_state::{Concern, TemplateState, TemplateStates};
 use crate::api::binding::EvictionReason;
 use crate::api::identity::{BindingKey, Identity};
+use crate::plan::catalog::fingerprint::fingerprint;
 use crate::plan::engine::Reads;
 use crate::plan::fleet::Member;
 use crate::plan::stage::Pin;
@@ -30,19 +30,19 @@ pub enum Health {
 /// A rollout's templates. They are read only when asked about, so that their status does not plan a rollout at rest.
 pub struct Templates<'a> {
     cx: &'a Reads<'a>,
-    standings: &'a Standings,
+    template_states: &'a TemplateStates,
     rollout: &'a str,
 }
 
 impl<'a> Templates<'a> {
-    pub fn new(cx: &'a Reads<'a>, standings: &'a Standings, rollout: &'a str) -> Self {
-        Self { cx, standings, rollout }
+    pub fn new(cx: &'a Reads<'a>, template_states: &'a TemplateStates, rollout: &'a str) -> Self {
+        Self { cx, template_states, rollout }
     }
 
     /// In order. An object is found if any of its variants has the concern, so callers check each variant again.
-    fn with(&self, concern: Concern) -> impl Iterator<Item = &'a Standing> + use<'a> {
+    fn with(&self, concern: Concern) -> impl Iterator<Item = &'a TemplateState> + use<'a> {
         let rollout = self.rollout;
-        let rows = self.standings.tagged(self.cx, concern.topic(rollout));
+        let rows = self.template_states.tagged(self.cx, concern.topic(rollout));
         let variants = rows.flat_map(|(_, variants)| variants.iter());
         variants.map(|template| &**template).filter(move |template| *template.rollout == *rollout)
     }
@@ -60,13 +60,13 @@ impl<'a> Templates<'a> {
             return Health::NothingToJudge;
         }
         let cluster = &*target.member.id;
-        let is_down = |template: &&Standing| is_down_without_excuse(template, target);
+        let is_down = |template: &&TemplateState| is_down_without_excuse(template, target);
         let mut suspended = self.with(Concern::SuspendedOn(cluster)).filter(is_down);
         if let Some(template) = suspended.find(|template| template.is_suspended_on(cluster)) {
             return Health::Unknown(format!("the suspension of {} to end", template.key().identity));
         }
         let untried = self.with(Concern::Displaced).find(|template| is_untried(template, target));
-        if let Some(template) = untried.or_else(|| self.with(Concern::AilingOn(cluster)).find(is_down)) {
+        if let Some(template) = untried.or_else(|| self.with(Concern::TroubledOn(cluster)).find(is_down)) {
             return Health::Bad(template.key().identity.clone());
         }
         let has_any = self.with(Concern::JudgedOn(cluster)).any(|template| template.is_judged_on(cluster));
@@ -75,12 +75,18 @@ impl<'a> Templates<'a> {
 
     /// The digests of the copies that are unhealthy, or still running as Jobs, before the cluster takes a change.
     pub fn excuses(&self, cluster: &str) -> BTreeSet<String> {
-        let ailments = self.with(Concern::AilingOn(cluster)).filter_map(|template| template.ailments.get(cluster));
-        ailments.filter_map(|ailment| ailment.unwell_copy).take(RECORDED_OBJECTS).map(|digest| digest.short()).collect()
+        let mut excuses = BTreeSet::new();
+        for trouble in self.with(Concern::TroubledOn(cluster)).filter_map(|template| template.troubles.get(cluster)) {
+            if excuses.len() == RECORDED_OBJECTS {
+                break;
+            }
+            excuses.extend(trouble.unhealthy_digest.map(|digest| digest.short()));
+        }
+        excuses
     }
 
     pub fn lacking_on(&self, member: &Member) -> impl Iterator<Item = &BindingKey> {
-        self.with(Concern::Lacking).map(Standing::key).filter(|key| self.cx.lacks(member, &key.identity))
+        self.with(Concern::Lacking).map(TemplateState::key).filter(|key| self.cx.lacks(member, &key.identity))
     }
 
     /// Whether taking the change would alter anything that the cluster runs.
@@ -111,15 +117,16 @@ impl<'a> Templates<'a> {
     }
 }
 
-fn is_down_without_excuse(template: &Standing, target: &RolloutTarget) -> bool {
-    let Some(ailment) = template.ailments.get(&target.member.id) else { return false };
+fn is_down_without_excuse(template: &TemplateState, target: &RolloutTarget) -> bool {
+    let Some(trouble) = template.troubles.get(&target.member.id) else { return false };
     let excused = target.record.as_ref().map(|record| &record.excused);
-    let is_excused = excused.zip(ailment.unwell_copy).is_some_and(|(excused, copy)| excused.contains(&copy.short()));
-    ailment.is_down && !is_excused
+    let is_excused =
+        excused.zip(trouble.unhealthy_digest).is_some_and(|(excused, copy)| excused.contains(&copy.short()));
+    trouble.is_down && !is_excused
 }
 
 /// A version that cannot be placed, or that drove its workload off the cluster, has not been tried there.
-fn is_untried(template: &Standing, target: &RolloutTarget) -> bool {
+fn is_untried(template: &TemplateState, target: &RolloutTarget) -> bool {
     let trial = target.record.as_ref().and_then(|record| record.verification.as_ref());
     let has_fled = template.binding().evictions().any(|eviction| {
         matches!(eviction.reason, EvictionReason::ApplicationFailure | EvictionReason::Unschedulable)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::earlier::{EarlierVersion, History, Lookup, selects, unrendered};
 use super::enrol::{self, Loading};
-use super::group::Group;
 use super::target::{Basis, RolloutTarget};
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::identity::{BindingKey, Identity};
@@ -13,6 +12,7 @@ use crate::api::ids::RolloutId;
 use crate::desired::{ClusterRender, RolloutPolicy};
 use crate::plan::catalog::assign::overlapping;
 use crate::plan::catalog::claim::Claimed;
+use crate::plan::catalog::group::Group;
 use crate::plan::catalog::revisions::{Catalog, Revisions};
 use crate::plan::engine::{Reads, Ref, Round, Row, Table, Topic};
 use crate::plan::fleet::Member;

@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
+use super::claim::{Claimed, Fingerprints};
 use crate::api::cluster::Cluster;
 use crate::api::variables::{self, Variables};
 use crate::desired::Template;
 use crate::digest::Digest;
 use crate::json::map_at;
-use crate::plan::catalog::claim::{Claimed, Fingerprints};
 use crate::plan::render::basics::Basics;
 use crate::plan::render::overrides::{self, Log};
 

@@ -1,6 +1,6 @@
 //! Stage: takes an object's intents and its live copies, and returns how it is doing as a part of its rollout.
 //!
-//! Its topics let a rollout find the few templates that concern it, however many it has.
+//! A row's topics let a rollout find the few templates that concern it, however many it has.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::plan::stage::Staged;
 use crate::plan::work::WaitReason;
 
 /// Has rows only online, and for the variants whose changes go through a rollout.
-pub type Standings = Table<ObjectId, Variants<Standing>>;
+pub type TemplateStates = Table<ObjectId, Variants<TemplateState>>;
 
 /// What a rollout can ask for its templates by.
 #[derive(Clone, Copy, Hash)]
@@ -27,14 +27,15 @@ pub enum Concern<'a> {
     Any,
     /// Some cluster does not get the template as it is now.
     HeldBack,
-    /// It has been evicted from some cluster, or has none.
+    /// The template has been evicted from some cluster, or has none.
     Displaced,
-    /// Some cluster is known not to have it.
+    /// Some cluster is known not to have the object.
     Lacking,
-    /// The cluster is to run it, or to lose it in this rollout.
+    /// The cluster is to run the template, or to lose it in this rollout.
     JudgedOn(&'a str),
-    AilingOn(&'a str),
-    /// It is down there, and suspended.
+    /// The object has a [`Trouble`] on the cluster.
+    TroubledOn(&'a str),
+    /// The object is down on the cluster, and its policy suspends it there.
     SuspendedOn(&'a str),
 }
 
@@ -46,24 +47,24 @@ impl Concern<'_> {
 
 /// Topics: each [`Concern`] that holds.
 #[derive(PartialEq)]
-pub struct Standing {
+pub struct TemplateState {
     pub rollout: RolloutId,
     decided: Ref<Decided>,
-    /// Its index in `decided`.
+    /// The variant's index in `decided`.
     variant: usize,
-    pub ailments: ByCluster<Ailment>,
+    pub troubles: ByCluster<Trouble>,
     is_lacking: bool,
 }
 
 #[derive(PartialEq)]
-pub struct Ailment {
+pub struct Trouble {
     /// The cluster is to run the template, and it is not up there.
     pub is_down: bool,
     /// The digest of a current copy that is unhealthy, or still running as a Job.
-    pub unwell_copy: Option<Digest>,
+    pub unhealthy_digest: Option<Digest>,
 }
 
-impl Standing {
+impl TemplateState {
     fn placed(&self) -> &Placed {
         &self.decided.variants()[self.variant].to.placed
     }
@@ -94,7 +95,7 @@ impl Standing {
     }
 }
 
-impl Row for Standing {
+impl Row for TemplateState {
     fn topics(&self) -> Vec<Topic<'_>> {
         let mut concerns = vec![Concern::Any];
         if self.staged().pins().next().is_some() {
@@ -109,9 +110,9 @@ impl Row for Standing {
         for cluster in self.binding().destinations().filter(|cluster| self.is_judged_on(cluster)) {
             concerns.push(Concern::JudgedOn(cluster));
         }
-        for (cluster, ailment) in self.ailments.iter() {
-            concerns.push(Concern::AilingOn(cluster));
-            if ailment.is_down && self.is_suspended_on(cluster) {
+        for (cluster, trouble) in self.troubles.iter() {
+            concerns.push(Concern::TroubledOn(cluster));
+            if trouble.is_down && self.is_suspended_on(cluster) {
                 concerns.push(Concern::SuspendedOn(cluster));
             }
         }
@@ -119,38 +120,44 @@ impl Row for Standing {
     }
 }
 
-pub fn run(round: &mut Round, standings: &mut Standings, decisions: &Decisions) {
-    standings.run(round, |cx, identity| {
+pub fn run(round: &mut Round, template_states: &mut TemplateStates, decisions: &Decisions) {
+    template_states.run(round, |cx, identity| {
         let decided = decisions.get(cx, identity)?;
         let variants: Vec<_> =
-            (0..decided.variants().len()).filter_map(|index| standing(cx, decided, index)).map(Arc::new).collect();
+            (0..decided.variants().len()).filter_map(|index| state_of(cx, decided, index)).map(Arc::new).collect();
         if variants.is_empty() { None } else { Some(variants.into()) }
     });
 }
 
-fn standing(cx: &Reads, decided: &Arc<Decided>, variant: usize) -> Option<Standing> {
+fn state_of(cx: &Reads, decided: &Arc<Decided>, variant: usize) -> Option<TemplateState> {
     let staged = decided.variants()[variant].to.placed.staged();
     let rollout = staged.rollout.as_ref()?.name.clone();
     let fleet = cx.fleet();
     if !fleet.is_online {
         return None;
     }
-    let mut ailments = Vec::new();
+    let mut troubles = Vec::new();
     for member in &fleet.members {
         let is_to_run = decided.bindings[variant].goes_to(&member.id) && !staged.is_absent_from(&member.id);
-        ailments.extend(ailment(cx, decided, &member.id, is_to_run).map(|ailment| (member.id.clone(), ailment)));
+        troubles.extend(trouble_on(cx, decided, &member.id, is_to_run).map(|trouble| (member.id.clone(), trouble)));
     }
     let is_lacking = fleet.members.iter().any(|member| cx.lacks(member, &decided.identity));
-    Some(Standing { rollout, decided: Ref::to(decided), variant, ailments: ailments.into_iter().collect(), is_lacking })
+    Some(TemplateState {
+        rollout,
+        decided: Ref::to(decided),
+        variant,
+        troubles: troubles.into_iter().collect(),
+        is_lacking,
+    })
 }
 
-fn ailment(cx: &Reads, decided: &Decided, cluster: &str, is_to_run: bool) -> Option<Ailment> {
+fn trouble_on(cx: &Reads, decided: &Decided, cluster: &str, is_to_run: bool) -> Option<Trouble> {
     let identity = &decided.identity;
     let wanted = decided.wanted_on(cluster);
     let copy = wanted.current_copy(cx);
     // A Job that Git suspends would never end.
     let is_parked = identity.kind.is_job() && copy.is_some_and(|copy| condition_holds(&copy.status, "Suspended"));
     let is_down = is_to_run && !wanted.is_up(cx) && !is_parked;
-    let unwell_copy = copy.filter(|copy| !current::is_up(identity, copy)).and_then(|copy| copy.digest);
-    (is_down || unwell_copy.is_some()).then_some(Ailment { is_down, unwell_copy })
+    let unhealthy_digest = copy.filter(|copy| !current::is_up(identity, copy)).and_then(|copy| copy.digest);
+    (is_down || unhealthy_digest.is_some()).then_some(Trouble { is_down, unhealthy_digest })
 }

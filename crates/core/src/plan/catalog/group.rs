@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::claim::Claimed;
 use super::fingerprint::{common_fingerprint, fingerprint};
 use crate::api::checkpoint::{PinnedRevision, Version};
 use crate::api::cluster::Cluster;
@@ -13,10 +14,10 @@ use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::ReleaseId;
 use crate::digest::Digest;
 use crate::map::{self, Map};
-use crate::plan::catalog::claim::Claimed;
+
 use crate::plan::engine::Ref;
 
-/// Each change to a varying member adds versions to remember, so there must be an end.
+/// Each change to a varying template adds versions to remember, so there must be an end.
 const REMEMBERED_VERSIONS: usize = 64;
 
 /// The new template for each key. `None` removes it.
@@ -24,12 +25,12 @@ pub type Edits<'a> = BTreeMap<&'a BindingKey, Option<&'a Arc<Claimed>>>;
 
 #[derive(Clone, Default)]
 pub struct Group {
-    members: Map<BindingKey, Ref<Claimed>>,
+    templates: Map<BindingKey, Ref<Claimed>>,
     pub identities: imbl::OrdSet<Identity>,
     pub releases: BTreeSet<ReleaseId>,
-    /// The members whose fingerprints can differ between clusters.
+    /// The templates whose fingerprints can differ between clusters.
     varying: Map<BindingKey, Ref<Claimed>>,
-    /// The other members' fingerprints.
+    /// The other templates' fingerprints.
     common: Arc<CommonFingerprints>,
     /// Those before the last edit. The catalog turns to an earlier revision and back, which undoes and redoes one.
     previous_common: Arc<CommonFingerprints>,
@@ -44,31 +45,31 @@ struct CommonFingerprints {
 
 impl PartialEq for Group {
     fn eq(&self, other: &Self) -> bool {
-        map::changes(&self.members, &other.members).next().is_none()
+        map::changes(&self.templates, &other.templates).next().is_none()
     }
 }
 
 impl Group {
     /// In order of key.
-    pub fn members(&self) -> impl Iterator<Item = &Arc<Claimed>> {
-        self.members.values().map(|claimed| &claimed.0)
+    pub fn templates(&self) -> impl Iterator<Item = &Arc<Claimed>> {
+        self.templates.values().map(|claimed| &claimed.0)
     }
 
     pub fn len(&self) -> usize {
-        self.members.len()
+        self.templates.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.templates.is_empty()
     }
 
     pub fn has(&self, key: &BindingKey) -> bool {
-        self.members.contains_key(key)
+        self.templates.contains_key(key)
     }
 
-    /// The members that `other` lacks, or has another version of.
+    /// The templates that `other` lacks, or has another version of.
     pub fn differing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Arc<Claimed>> {
-        map::changes(&other.members, &self.members).filter_map(|(_, own)| Some(&own?.0))
+        map::changes(&other.templates, &self.templates).filter_map(|(_, own)| Some(&own?.0))
     }
 
     pub fn edited(&self, edits: Edits) -> Self {
@@ -76,7 +77,7 @@ impl Group {
         let mut gone = Vec::new();
         let mut came = Vec::new();
         for (key, claimed) in edits {
-            gone.extend(self.members.get(key).and_then(|old| common_fingerprint(old)));
+            gone.extend(self.templates.get(key).and_then(|old| common_fingerprint(old)));
             came.extend(claimed.and_then(|new| common_fingerprint(new)));
             group.set(key, claimed);
         }
@@ -91,9 +92,9 @@ impl Group {
     }
 
     fn set(&mut self, key: &BindingKey, claimed: Option<&Arc<Claimed>>) {
-        map::set(&mut self.members, key, claimed.map(Ref::to));
+        map::set(&mut self.templates, key, claimed.map(Ref::to));
         map::set(&mut self.varying, key, claimed.filter(|new| common_fingerprint(new).is_none()).map(Ref::to));
-        let first_variant = self.members.get_next(&BindingKey::first_of(&key.identity));
+        let first_variant = self.templates.get_next(&BindingKey::first_of(&key.identity));
         if first_variant.is_some_and(|(first, _)| first.identity == key.identity) {
             self.identities.insert(key.identity.clone());
         } else {
