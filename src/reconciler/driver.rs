@@ -1,7 +1,7 @@
 //! The loop's tasks, channels and clock.
 //!
 //! The driver turns what the tasks say into events for the [`State`], and carries out the effects that come back. All
-//! that it decides itself is when to tick, so that planning takes at most about a third of a core.
+//! that it decides itself is when to tick.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::approval_check::ApprovalChecker;
+use super::pace::Pace;
 use super::pin::Pin;
 use super::problem_log::log;
 use super::publisher::{Publisher, read_decisions};
@@ -67,6 +68,7 @@ pub struct Driver {
     approval_checker: ApprovalChecker,
     pin: Pin,
     publisher: Publisher,
+    pace: Pace,
     earliest_tick: Instant,
     wake_at: Option<Instant>,
     batches_reports_until: Instant,
@@ -130,6 +132,7 @@ impl Driver {
             approval_checker: ApprovalChecker::new(repo, access.clone(), reported.clone()),
             pin,
             publisher: Publisher::start(stored.store, stored.decisions, access.writes.fence.clone()),
+            pace: Pace::new(Instant::now()),
             earliest_tick: Instant::now(),
             wake_at: None,
             batches_reports_until: Instant::now(),
@@ -164,7 +167,7 @@ impl Driver {
             while let Ok(event) = self.sync_events.try_recv() {
                 round.sync_events.push(event);
             }
-            self.earliest_tick = Instant::now() + started.elapsed() * 2;
+            self.earliest_tick = self.pace.after_round(started, Instant::now());
         }
         outcome
     }

@@ -24,6 +24,7 @@ pub mod history;
 mod loaded;
 mod metrics;
 mod notifier;
+mod pace;
 mod pin;
 mod poller;
 mod problem_log;
