@@ -323,3 +323,17 @@ fn a_file_name_cannot_drive_a_terminal_or_a_ci_log() {
     let commands: Vec<_> = run.stderr.lines().filter(|line| line.starts_with("::")).collect();
     assert!(commands.len() == 2 && commands.iter().all(|line| line.starts_with("::error file=")), "{commands:?}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_kernel_gives_kustomize_no_network() {
+    let mut repo = offline();
+    repo.write_text("app/kustomization.yaml", "resources: []");
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let text = format!("#!/bin/bash\necho >/dev/tcp/127.0.0.1/{}\n", listener.local_addr().unwrap().port());
+    // A file that this process has had open for writing may still be open in a child of another test.
+    std::fs::write(repo.path("script"), text).unwrap();
+    repo.tool("install", &["../script", "../kustomize"]);
+    repo.set_env("FLOTILLA_KUSTOMIZE", repo.path("kustomize"));
+    repo.flotilla(&["render"]).exits(1).says("kustomize build fails").says("socket: Permission denied");
+}
