@@ -37,6 +37,19 @@ impl Digest {
         Self::of_bytes(serde_json::to_vec(value).expect("digested types have string keys"))
     }
 
+    /// Equal to [`Self::of`], and much quicker for the thousands of digests in a large rollout's version.
+    pub(crate) fn of_list(digests: &[Self]) -> Self {
+        let mut hasher = Sha256::new_with_prefix("[");
+        // A comma, and the digest in quotes.
+        let mut item = [b'"'; 67];
+        item[0] = b',';
+        for (index, digest) in digests.iter().enumerate() {
+            hex::encode_to_slice(digest.0, &mut item[2..66]).expect("32 bytes take 64 digits");
+            hasher.update(if index == 0 { &item[1..] } else { &item });
+        }
+        Self(hasher.chain_update("]").finalize().into())
+    }
+
     /// For the key of a cache in memory. It is quicker than [`Self::of`], and may differ between builds.
     pub(crate) fn of_hashed(value: impl Hash) -> Self {
         let mut bytes = Bytes(Vec::with_capacity(256));
@@ -76,15 +89,25 @@ impl fmt::Display for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // A rollout's version is made of thousands of these, so it spares the allocation of `Display`.
-        let mut text = [0; 64];
-        hex::encode_to_slice(self.0, &mut text).map_err(serde::ser::Error::custom)?;
-        serializer.serialize_str(str::from_utf8(&text).map_err(serde::ser::Error::custom)?)
+        serializer.collect_str(self)
     }
 }
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a digest"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lists_digest_is_that_of_its_json() {
+        let digests = ["a", "b", "c"].map(Digest::of_bytes);
+        for length in 0..=digests.len() {
+            assert_eq!(Digest::of_list(&digests[..length]), Digest::of(&&digests[..length]));
+        }
     }
 }

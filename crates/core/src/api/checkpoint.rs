@@ -4,6 +4,7 @@
 //! names are format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +77,7 @@ pub struct HookEnd {
     pub failed: bool,
 }
 
-/// One cluster's progress in a rollout.
+/// One cluster's progress in a rollout. Records are copied and compared in every round, so their long lists are shared.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RolloutRecord {
@@ -90,10 +91,10 @@ pub struct RolloutRecord {
     pub good: Option<Version>,
     /// The objects that came after `good`, and so may be deleted in a return to it.
     #[serde(skip_serializing_if = "is_default")]
-    pub added: BTreeSet<String>,
+    pub added: Arc<BTreeSet<String>>,
     /// Digests of the copies that were unhealthy before. One that has not changed says nothing of the change.
     #[serde(skip_serializing_if = "is_default")]
-    pub excused: BTreeSet<String>,
+    pub excused: Arc<BTreeSet<String>>,
     /// The ids of the stored decisions that were about a change which has ended. The same change can come again.
     #[serde(skip_serializing_if = "is_default")]
     pub spent: BTreeSet<String>,

@@ -126,7 +126,7 @@ impl Group {
         let digest = known.entry(Digest::of_hashed(&prints)).or_insert_with(|| {
             prints.extend(&self.common.sorted);
             prints.sort();
-            Digest::of(&prints).short()
+            Digest::of_list(&prints).short()
         });
         let revision = PinnedRevision { commit: String::new(), charts: self.remote_charts(cluster) };
         Version { digest: digest.clone(), revision }

@@ -1,5 +1,7 @@
 //! Opening a rollout's stages in order, and letting their clusters take the change.
 
+use std::sync::Arc;
+
 use super::health::{Health, OUT_OF_REACH, RECORDED_OBJECTS};
 use super::step::Step;
 use super::target::{Basis, RolloutTarget};
@@ -169,9 +171,9 @@ impl Step<'_> {
         let earlier = std::mem::replace(&mut record.version, wanted);
         // Only a version that has passed can be returned to, or can vouch that a failure is an old one.
         if record.verification.is_none() {
-            record.excused = self.templates.excuses(&target.member.id);
+            record.excused = Arc::new(self.templates.excuses(&target.member.id));
             if record.good.replace(earlier).is_some() {
-                record.added.clear();
+                record.added = Arc::default();
             }
         }
         record.verification = Some(Verification { since: cx.now(), ..Verification::default() });
@@ -180,7 +182,7 @@ impl Step<'_> {
         record.untried = !is_affected && !target.member.has_old_agent();
         let new = self.templates.lacking_on(&target.member).filter(|key| self.pinned.group.has(key));
         let room = RECORDED_OBJECTS.saturating_sub(record.added.len());
-        record.added.extend(new.take(room).map(|key| key.identity.canonical()));
+        Arc::make_mut(&mut record.added).extend(new.take(room).map(|key| key.identity.canonical()));
     }
 }
 
