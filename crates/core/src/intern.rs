@@ -12,9 +12,13 @@ pub fn shared(text: &str) -> Arc<str> {
     if text.len() > LONGEST {
         return text.into();
     }
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    let mut slot = RECENT[hasher.finish() as usize % RECENT.len()].lock().unwrap_or_else(PoisonError::into_inner);
+    let mut slot = slot_of(&RECENT, text).lock().unwrap_or_else(PoisonError::into_inner);
     slot.take_if(|known| **known != *text);
     slot.get_or_insert_with(|| text.into()).clone()
+}
+
+pub(crate) fn slot_of<'a, T>(table: &'a [T], text: &str) -> &'a T {
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    &table[hasher.finish() as usize % table.len()]
 }

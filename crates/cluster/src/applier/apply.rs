@@ -31,7 +31,7 @@ const NO_SUCH_VERSION: &str = "1";
 pub async fn run(api: Arc<Api>, executor: Executor, cache: OwnedCache, request: ApplyRequest) -> Reply {
     let path = request.served.path(&request.identity);
     let mut apply = Apply { api, executor, cache, path, request };
-    apply.converge().await.unwrap_or_else(|failure| Outcome::Failed(failure).into())
+    apply.converge().await.unwrap_or_else(|failure| Outcome::failed(failure).into())
 }
 
 struct Apply {
@@ -176,11 +176,11 @@ impl Apply {
     /// The outcome to report, if this live object must not be written.
     fn reason_to_leave_alone(&self, live: &Value, owner: &Owner) -> Option<Outcome> {
         if live["metadata"].is_null() {
-            return Some(Outcome::Failed(Failure::permanent(Code::ApplyFailed, UNREADABLE, "delete it by hand")));
+            return Some(Outcome::failed(Failure::permanent(Code::ApplyFailed, UNREADABLE, "delete it by hand")));
         }
         if is_terminating(live) {
             let hint = "it will be created again once it is gone";
-            return Some(Outcome::Failed(Failure::transient(
+            return Some(Outcome::failed(Failure::transient(
                 Code::Terminating,
                 "the live object is being deleted",
                 hint,
@@ -194,7 +194,7 @@ impl Apply {
             }
             Owner::OtherFleet(fleet) => {
                 let cause = format!("it belongs to the fleet `{fleet}`");
-                return Some(Outcome::Failed(Failure::permanent(
+                return Some(Outcome::failed(Failure::permanent(
                     Code::NotOwned,
                     cause,
                     "remove it from one of the two repositories",
@@ -203,7 +203,7 @@ impl Apply {
             Owner::Stranger => {
                 let cause = "it exists already and is not managed by Flotilla, so it is left alone";
                 let hint = "to adopt it, set `conflictResolution: Overwrite` in its policy";
-                return Some(Outcome::Failed(Failure::permanent(Code::NotOwned, cause, hint)));
+                return Some(Outcome::failed(Failure::permanent(Code::NotOwned, cause, hint)));
             }
         }
         is_paused(live).then(|| Outcome::Held(PAUSED.into()))
@@ -279,7 +279,7 @@ impl Apply {
                 failure.cause += &format!("; recreating it would take along {collateral}");
             }
             let survey = Survey { collateral, refused_update: Some(work.manifest.digest) };
-            return Ok(Reply { survey: Some(Box::new(survey)), ..Outcome::Failed(failure).into() });
+            return Ok(Reply { survey: Some(Box::new(survey)), ..Outcome::failed(failure).into() });
         }
         // The server validates before it notices that the name is taken, so 409 means that the new object is sound.
         let Unmasked { object, generated } = self.unmask(work.manifest.object())?;

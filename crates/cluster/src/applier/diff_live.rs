@@ -19,7 +19,7 @@ pub async fn run(api: &Api, DiffRequest { identity, path, work }: DiffRequest) -
     let outcome = match api.find(&path).await {
         Ok(None) => Outcome::Foreseen("would be created".into()),
         Ok(Some(live)) => compare(&identity, &work, &live, &api.access.fleet),
-        Err(error) => Outcome::Failed(Failure::transient(
+        Err(error) => Outcome::failed(Failure::transient(
             Code::NotChecked,
             format!("cannot be read: {error}"),
             "it will be tried again",

@@ -51,7 +51,14 @@ pub enum Outcome {
     Held(String),
     /// What would be done, if Flotilla were not only observing.
     Foreseen(String),
-    Failed(Failure),
+    /// Boxed, since every copy has an outcome and few have failed.
+    Failed(Box<Failure>),
+}
+
+impl Outcome {
+    pub fn failed(failure: Failure) -> Self {
+        Self::Failed(Box::new(failure))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

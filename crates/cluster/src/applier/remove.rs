@@ -27,7 +27,7 @@ pub async fn run(api: Arc<Api>, cache: OwnedCache, request: RemoveRequest) -> Re
         let message = if is_secret { error.without_values() } else { error.message.clone() };
         let failure =
             Failure::permanent(Code::PruneFailed, format!("cannot be pruned: {message}"), "it will be tried again");
-        Outcome::Failed(Failure { transient: error.is_transient(), ..failure }).into()
+        Outcome::failed(Failure { transient: error.is_transient(), ..failure }).into()
     })
 }
 

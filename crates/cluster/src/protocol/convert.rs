@@ -282,7 +282,7 @@ impl From<wire::ObservedObject<'_>> for ObservedObject {
             uid: object.uid.into_owned(),
             created: object.created,
             digest: object.digest,
-            stamp: object.stamp.into_owned(),
+            stamp: object.stamp.into_owned().into(),
             terminating: object.terminating,
             paused: object.paused,
             prune_disabled: object.prune_disabled,
@@ -319,7 +319,7 @@ impl From<&Outcome> for wire::Outcome {
             Outcome::Done(note) => Self::Done(note.clone()),
             Outcome::Held(reason) => Self::Held(reason.clone()),
             Outcome::Foreseen(note) => Self::Foreseen(note.clone()),
-            Outcome::Failed(failure) => Self::Failed(failure.into()),
+            Outcome::Failed(failure) => Self::Failed(failure.as_ref().into()),
         }
     }
 }
@@ -330,7 +330,7 @@ impl From<wire::Outcome> for Outcome {
             wire::Outcome::Done(note) => Self::Done(note),
             wire::Outcome::Held(reason) => Self::Held(reason),
             wire::Outcome::Foreseen(note) => Self::Foreseen(note),
-            wire::Outcome::Failed(failure) => Self::Failed(failure.into()),
+            wire::Outcome::Failed(failure) => Self::failed(failure.into()),
         }
     }
 }

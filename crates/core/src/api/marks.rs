@@ -1,8 +1,11 @@
 //! The labels and annotations that Flotilla reads and writes.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
+use crate::intern::slot_of;
 
 pub const FIELD_MANAGER: &str = "flotilla";
 
@@ -92,6 +95,15 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// Reads the annotation. An object's copies mostly have one stamp, and share it if they are read at about one time.
+    pub(crate) fn shared(text: &str) -> Arc<Self> {
+        static RECENT: [Mutex<Option<Arc<Stamp>>>; 16384] = [const { Mutex::new(None) }; 16384];
+        let stamp: Self = serde_json::from_str(text).unwrap_or_default();
+        let mut slot = slot_of(&RECENT, text).lock().unwrap_or_else(PoisonError::into_inner);
+        slot.take_if(|known| **known != stamp);
+        slot.get_or_insert_with(|| Arc::new(stamp)).clone()
+    }
+
     /// The stamp that an object carries, or an empty one.
     pub fn on(object: &serde_json::Value) -> Self {
         crate::json::annotation(object, STAMP).and_then(|stamp| serde_json::from_str(stamp).ok()).unwrap_or_default()

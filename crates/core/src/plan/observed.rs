@@ -140,7 +140,7 @@ pub struct ObservedObject {
     pub uid: String,
     pub created: Option<Timestamp>,
     pub digest: Option<Digest>,
-    pub stamp: Stamp,
+    pub stamp: Arc<Stamp>,
     pub terminating: bool,
     pub paused: bool,
     pub prune_disabled: bool,
@@ -198,7 +198,7 @@ impl ObservedObject {
     pub fn marked_by<'a>(annotation: impl Fn(&'static str) -> Option<&'a str>) -> Self {
         Self {
             digest: annotation(marks::DIGEST).and_then(Digest::parse),
-            stamp: annotation(marks::STAMP).and_then(|stamp| serde_json::from_str(stamp).ok()).unwrap_or_default(),
+            stamp: Stamp::shared(annotation(marks::STAMP).unwrap_or("{}")),
             prune_disabled: annotation(marks::PRUNE) == Some("disabled"),
             ..Self::default()
         }

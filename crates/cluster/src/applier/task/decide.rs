@@ -74,7 +74,7 @@ impl Task {
         };
         if served.namespaced == identity.namespace.is_empty() {
             let cause = "its kind has another scope on this cluster";
-            return settle(Outcome::Failed(Failure::permanent(
+            return settle(Outcome::failed(Failure::permanent(
                 Code::ApiNotServed,
                 cause,
                 "make its CRD the same everywhere",
@@ -112,7 +112,7 @@ impl Task {
         }
         self.effects.push(Effect::DiscoverNow);
         let cause = format!("the cluster does not serve {} {}", work.manifest.api_version, identity.kind.kind);
-        settle(Outcome::Failed(Failure::transient(
+        settle(Outcome::failed(Failure::transient(
             Code::ApiNotServed,
             cause,
             "check the apiVersion, and that its CRD is deployed there",
@@ -180,7 +180,7 @@ impl Task {
         let cause = format!("{manager} keeps changing what Git sets, so Flotilla is backing off");
         let hint = "remove the field from Git, or list it under ignoredFields in the Fleet";
         let failure = Failure { attempts: u32::MAX, ..Failure::permanent(Code::FieldContested, cause, hint) };
-        Some(NextAction::Settle { outcome: Outcome::Failed(failure), recheck_after: Some(pause) })
+        Some(NextAction::Settle { outcome: Outcome::failed(failure), recheck_after: Some(pause) })
     }
 
     /// If the member has this work already, remembers that and returns the note to report.
@@ -318,7 +318,7 @@ fn job_record(run: String, job: &ObservedObject) -> JobRecord {
     let is_finished = has_finished(&job.status);
     JobRecord {
         run,
-        stamp: job.stamp.clone(),
+        stamp: job.stamp.as_ref().clone(),
         failed: is_finished && job.health == Health::Unhealthy,
         status: if is_finished { job.status.clone() } else { Value::Null },
     }

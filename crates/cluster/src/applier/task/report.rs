@@ -105,7 +105,7 @@ impl Task {
             let same_run = manifest.filter(|manifest| manifest.run_digest.is_some_and(|run| run.short() == job.run));
             let remembered = ObservedObject {
                 digest: same_run.map(|manifest| manifest.digest),
-                stamp: job.stamp.clone(),
+                stamp: job.stamp.clone().into(),
                 health: if job.failed { Health::Unhealthy } else { Health::Healthy },
                 status: job.status.clone(),
                 ..ObservedObject::default()

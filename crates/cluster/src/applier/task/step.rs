@@ -194,7 +194,7 @@ impl Task {
         let status = self.input.interpreter.status(&object).unwrap_or_default();
         let job = has_finished(&object["status"]).then(|| JobRecord {
             run: run.short(),
-            stamp: gone.observed.stamp.clone(),
+            stamp: gone.observed.stamp.as_ref().clone(),
             failed: condition_holds(&status, "Failed"),
             status,
         });

@@ -269,7 +269,7 @@ impl Rig {
                     Some(reply) if is_answered => Event::Finished(attempt, reply),
                     _ => Event::Finished(
                         attempt,
-                        Outcome::Failed(Failure::transient(Code::ApplyFailed, "no answer", "")).into(),
+                        Outcome::failed(Failure::transient(Code::ApplyFailed, "no answer", "")).into(),
                     ),
                 }
             }
