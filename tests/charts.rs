@@ -334,6 +334,8 @@ fn a_charts_workloads_are_divided_overridden_explained_and_drilled() {
     write_chart(&repo, "1.1.0");
     let planned = repo.flotilla(&["plan"]).exits(0).stdout;
     assert!(planned.contains("1 to update") && planned.contains("+   \"app:1.1.0\""), "{planned}");
+    assert!(planned.contains("goes from shop 1.0.0 to 1.1.0\n"), "{planned}");
+    assert!(planned.contains("Deployment shop/web: app:1.0.0 → 1.1.0 (on a)\n"), "{planned}");
     repo.write_text("charts/shop/templates/broken.yaml", "{{ fail `no way` }}");
     assert!(!repo.flotilla(&["plan"]).exits(1).stdout.contains("Deletes"));
 }

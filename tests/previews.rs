@@ -185,9 +185,9 @@ fn the_plan_leads_with_the_risks_and_shows_alike_diffs_once() {
         "! Loses its policy (1)\n  ConfigMap default/orphan stays on a",
         "! Moves replicas between clusters (1)\n  Deployment default/mover: 2 replicas, from (a: 2) to (b: 2)\n",
         "Deployment default/web    3 → 5  3 → 5\n",
-        "  stringData.token\n+   (changed; the value is hidden)\n",
         "update Deployment default/web on a, b (app.json:2)\n",
         "  spec.template.spec.containers[app].image\n-   \"app:1\"\n+   \"app:2\"\n",
+        "  stringData.token\n+   (changed; the value is hidden)\n",
     ];
     let mut from = 0;
     for part in expected {

@@ -18,6 +18,7 @@ mod pods;
 mod properties;
 mod renames;
 mod rendering;
+mod reviews;
 mod rollouts;
 mod scheduling;
 mod selectors;

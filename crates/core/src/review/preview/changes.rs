@@ -9,12 +9,14 @@ use super::diff::{self, Field};
 use super::revision::Revision;
 use crate::api::binding::ResourceRef;
 use crate::api::identity::Identity;
+use crate::api::is_default;
+use crate::api::marks::Stamp;
 use crate::api::release::Hook;
 use crate::json::{keep_values, remove_key};
-use crate::plan::{Observed, ObservedObject, RemovalMode, Work};
+use crate::plan::{Observed, RemovalMode, Work};
 use crate::problem::Location;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,
@@ -27,6 +29,7 @@ pub enum Action {
 
 /// One change to one object, for all the clusters where it is the same.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Change {
     #[serde(skip)]
     pub identity: Identity,
@@ -39,6 +42,12 @@ pub struct Change {
     #[serde(flatten)]
     pub(super) at: Location,
     pub(super) fields: Vec<Field>,
+    /// The release that renders the object, as `namespace/name`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) helm_release: String,
+    /// Set only for a release's object, and only if the change is not held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) version_labels_only: bool,
 }
 
 /// In order of identity.
@@ -48,7 +57,10 @@ pub(super) fn between(base: Revision, head: Revision, applied: &Observed) -> Vec
         for change in (Comparison { cluster, base, head, applied }).changes() {
             let known = by_identity.entry(change.identity.clone()).or_default();
             let is_same = |other: &&mut Change| {
-                other.action == change.action && other.held == change.held && other.fields == change.fields
+                other.action == change.action
+                    && other.held == change.held
+                    && other.helm_release == change.helm_release
+                    && other.fields == change.fields
             };
             match known.iter_mut().find(is_same) {
                 Some(same) => same.clusters.push(cluster.clone()),
@@ -101,8 +113,10 @@ impl Comparison<'_> {
             // The table has each cluster's count. Without the count, the copies are the same and are shown once.
             remove_key(&mut after, "/spec", "replicas");
         }
-        let is_hook = !ObservedObject::marked_on(&after).stamp.change.is_empty() && Hook::of(&after).is_some();
+        let helm_release = Stamp::on(&after).release;
+        let is_hook = !helm_release.is_empty() && Hook::of(&after).is_some();
         let mut fields = diff::fields(before, after);
+        let is_relabelled = !fields.is_empty() && fields.iter().all(Field::is_version_label);
         if is_hook {
             fields.push(Field::hook());
         }
@@ -114,6 +128,8 @@ impl Comparison<'_> {
             clusters: vec![self.cluster.into()],
             at: work.at.clone(),
             fields,
+            version_labels_only: is_relabelled && !helm_release.is_empty() && work.hold.is_none(),
+            helm_release,
         })
     }
 
@@ -135,6 +151,8 @@ impl Comparison<'_> {
             clusters: vec![self.cluster.into()],
             at: template.origin.at.clone(),
             fields: Vec::new(),
+            helm_release: template.release_name(),
+            version_labels_only: false,
         })
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::changes::Change;
+use super::releases::Paragraph;
 use super::report::Preview;
 use super::risks::Risk;
 use crate::problem::{clipped, count};
@@ -16,12 +17,16 @@ const COMMENT_LIMIT: usize = 60_000;
 const ITEM_LIMIT: usize = 2000;
 /// This many problems are kept for as long as any line of a list of risks is.
 const PROBLEMS_KEPT: usize = 10;
+/// Each section of a release keeps this many lines for as long as any release is shown.
+const RELEASE_LINES_KEPT: usize = 3;
 const ROLLOUT_LIMIT: usize = 20;
 
 /// How many items of each list a page shows.
 struct Shown {
     changes: usize,
     workloads: usize,
+    lines_of_each_section: usize,
+    releases: usize,
     problems: usize,
     risks_of_each_kind: usize,
 }
@@ -33,6 +38,8 @@ impl Shown {
         let lists = [
             (&mut self.changes, 0),
             (&mut self.workloads, 0),
+            (&mut self.lines_of_each_section, RELEASE_LINES_KEPT),
+            (&mut self.releases, 0),
             (&mut self.problems, problems_kept),
             (&mut self.risks_of_each_kind, 0),
         ];
@@ -47,23 +54,34 @@ impl Shown {
 }
 
 impl Preview {
-    /// Fits a comment by leaving out diffs, then rows, then problems. Every kind of risk stays, with its count.
+    /// Fits a comment by leaving out diffs, rows, releases and problems, in that order. Every kind of risk stays.
     pub fn markdown(&self, template: Option<&str>, now: Timestamp) -> Result<String> {
         let mut problems: Vec<_> = self.problems.iter().collect();
         problems.sort_by_key(|problem| problem.severity);
-        let changes: Vec<_> = self.changes.iter().take(ITEM_LIMIT).map(change_values).collect();
+        let all_changes = self.changes_to_show();
+        let changes: Vec<_> = all_changes.iter().take(ITEM_LIMIT).map(|change| change_values(change)).collect();
+        let releases: Vec<_> =
+            self.releases.iter().take(ITEM_LIMIT).map(|block| (block.title(), block.paragraphs())).collect();
+        let sections = releases.iter().flat_map(|(_, paragraphs)| paragraphs);
+        let longest_section = sections.map(|paragraph| paragraph.lines.len()).max().unwrap_or(0);
         let rollouts: Vec<_> =
             self.rollouts.iter().take(ROLLOUT_LIMIT).map(|rollout| clipped(&rollout.to_string(), 500)).collect();
         let rows = self.rows();
         let mut shown = Shown {
             changes: changes.len(),
             workloads: self.workloads.len().min(ITEM_LIMIT),
+            lines_of_each_section: longest_section.min(ITEM_LIMIT),
+            releases: releases.len(),
             problems: problems.len().min(ITEM_LIMIT),
             risks_of_each_kind: self.risks.len().min(ITEM_LIMIT),
         };
         loop {
             let risks_by_kind = self.risks.chunk_by(|a, b| a.kind == b.kind);
             let risks: Vec<_> = risks_by_kind.map(|risks| risk_values(risks, shown.risks_of_each_kind)).collect();
+            let blocks = releases[..shown.releases].iter();
+            let blocks: Vec<_> = blocks
+                .map(|(title, paragraphs)| release_values(title, paragraphs, shown.lines_of_each_section))
+                .collect();
             // Users' own templates read these names.
             let values = json!({
                 "headline": self.headline(),
@@ -76,8 +94,9 @@ impl Preview {
                 "more_rollouts": self.rollouts.len() - rollouts.len(),
                 "columns": rows[0],
                 "rows": rows[1..][..shown.workloads],
+                "releases": blocks,
                 "changes": changes[..shown.changes],
-                "omitted": self.omitted(&shown),
+                "omitted": self.omitted(all_changes.len(), &shown),
             });
             let page = match template {
                 Some(custom) => markdown::render_custom(custom, &values)?,
@@ -93,10 +112,11 @@ impl Preview {
     }
 
     /// Such as "3 changes and 1 problem". Empty if everything is shown.
-    fn omitted(&self, shown: &Shown) -> String {
+    fn omitted(&self, change_count: usize, shown: &Shown) -> String {
         let omitted = [
-            (self.changes.len() - shown.changes, "change"),
+            (change_count - shown.changes, "change"),
             (self.workloads.len() - shown.workloads, "workload"),
+            (self.releases.len() - shown.releases, "release"),
             (self.problems.len() - shown.problems, "problem"),
         ];
         let parts = omitted.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
@@ -105,9 +125,17 @@ impl Preview {
 }
 
 fn change_values(change: &Change) -> Value {
-    let diff = (!change.fields.is_empty())
-        .then(|| markdown::fenced("diff", &change.lines().map(|line| line + "\n").collect::<String>()));
+    let diff = (!change.fields.is_empty()).then(|| markdown::fenced("diff", &(change.lines().join("\n") + "\n")));
     json!({"action": change.action.word(), "title": change.title(), "diff": diff})
+}
+
+fn release_values(title: &str, paragraphs: &[Paragraph], limit: usize) -> Value {
+    let mut sections = Vec::new();
+    for Paragraph { title, lines } in paragraphs {
+        let items = &lines[..limit.min(lines.len())];
+        sections.push(json!({"title": title, "more": lines.len() - items.len(), "items": items}));
+    }
+    json!({"title": title, "sections": sections})
 }
 
 /// `risks` are all of one kind.

@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use similar::ChangeTag;
 
+use super::long_lines;
 use crate::api::identity::GroupKind;
 use crate::api::marks;
 use crate::json::{entries, is_blank, items, remove_key};
-use crate::problem::{clipped, printable};
+use crate::problem::printable;
 use crate::yaml;
 
 const HIDDEN: &str = "(hidden)";
 /// One field shows at most this much. `render` has the rest.
 const LINE_LIMIT: usize = 200;
-const WIDTH_LIMIT: usize = 300;
 const CONTEXT_LINES: usize = 2;
+const HOOK_PATH: &str = "(hook)";
+/// The labels in which charts repeat their own version, or their application's.
+const VERSION_LABELS: [&str; 3] = ["helm.sh/chart", "app.kubernetes.io/version", "chart"];
 
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Field {
@@ -191,7 +195,17 @@ fn as_text(value: Option<&Value>) -> String {
 impl Field {
     /// A hook changes with its release, even if none of its fields does.
     pub fn hook() -> Self {
-        Self { path: "(hook)".into(), before: None, after: Some("runs if this change is one of its events".into()) }
+        Self { path: HOOK_PATH.into(), before: None, after: Some("runs if this change is one of its events".into()) }
+    }
+
+    pub(super) fn is_hook(&self) -> bool {
+        self.path == HOOK_PATH
+    }
+
+    /// A pod template's labels do not count, since a change to them restarts the pods.
+    pub(super) fn is_version_label(&self) -> bool {
+        let is_replaced = self.before.is_some() && self.after.is_some();
+        is_replaced && VERSION_LABELS.iter().any(|key| self.path == child("metadata.labels", key))
     }
 
     /// The change as lines of a diff. Each starts with a space, `-` or `+`.
@@ -200,7 +214,7 @@ impl Field {
         let after = as_text(self.after.as_ref());
         let mut lines = Vec::new();
         if !self.path.is_empty() {
-            lines.push(format!("  {}", self.path));
+            lines.push(format!("  {}", long_lines::cut_in_the_middle(&self.path)));
         }
         if before == after {
             let note =
@@ -212,15 +226,34 @@ impl Field {
             if index > 0 {
                 lines.push("    …".into());
             }
-            for line in hunk.iter().flat_map(|operation| difference.iter_changes(operation)) {
-                lines.push(format!("{}   {}", line.tag(), line.value().trim_end_matches('\n')));
+            for operation in hunk {
+                let run =
+                    difference.iter_changes(operation).map(|line| (line.tag(), line.value().trim_end_matches('\n')));
+                push_run(&run.collect::<Vec<_>>(), &mut lines);
             }
         }
         if lines.len() > LINE_LIMIT {
             let more = lines.drain(LINE_LIMIT..).count();
             lines.push(format!("    … and {more} more lines"));
         }
-        lines.iter().map(|line| printable(&clipped(line, WIDTH_LIMIT))).collect()
+        lines.iter().map(|line| printable(line)).collect()
+    }
+}
+
+/// Adds lines that stay, go, come or replace each other. A long one is cut around where it differs from its like.
+fn push_run(run: &[(ChangeTag, &str)], lines: &mut Vec<String>) {
+    for &(tag, line) in run {
+        // Lines beyond the limit are only counted.
+        if lines.len() >= LINE_LIMIT || !long_lines::is_long(line) {
+            lines.push(format!("{tag}   {line}"));
+            continue;
+        }
+        let opposite = run.iter().filter(|(other_tag, _)| *other_tag != tag).map(|(_, other)| *other);
+        let cut = match long_lines::most_alike(line, &Vec::from_iter(opposite.take(LINE_LIMIT))) {
+            Some(other) => long_lines::cut_around_difference(line, other),
+            None => long_lines::cut_in_the_middle(line),
+        };
+        lines.push(format!("{tag}   {cut}"));
     }
 }
 
@@ -241,6 +274,18 @@ mod tests {
             lines_of(Some(before), after),
             "  spec.env[a].value\n-   \"1\"\n+   \"2\"\n  spec.env[new]\n+   name: new"
         );
+    }
+
+    #[test]
+    fn a_long_line_is_cut_around_where_it_differs_from_its_like() {
+        let line = |key: &str, word: &str| format!("{key}: {} {word} {}\n", key.repeat(500), key.repeat(500));
+        let before = json!({"text": line("a", "first") + &line("b", "second")});
+        let after = json!({"text": format!("new\n{}{}", line("a", "FIRST"), line("b", "SECOND"))});
+        let lines = lines_of(Some(before), after);
+        for part in ["-   a: a", "a first a", "b second b", "+   b: b", "a FIRST a", "b SECOND b"] {
+            assert!(lines.contains(part), "{part:?} is not in {lines}");
+        }
+        assert!(lines.len() < 700, "{lines}");
     }
 
     #[test]

@@ -6,8 +6,11 @@
 mod baseline;
 mod changes;
 mod comment;
+mod crds;
 pub mod diff;
+mod long_lines;
 mod placements;
+mod releases;
 mod report;
 mod revision;
 mod risks;

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::changes::{self, Action, Change};
 use super::placements::{self, Workload};
+use super::releases::{self, Block};
 use super::revision::Revision;
 use super::risks::{self, Risk, RiskKind};
 use super::stages::{self, Rollout};
@@ -27,6 +28,7 @@ pub struct Preview {
     pub(super) risks: Vec<Risk>,
     pub(super) workloads: Vec<Workload>,
     pub(super) rollouts: Vec<Rollout>,
+    pub(super) releases: Vec<Block>,
     pub changes: Vec<Change>,
     pub problems: Vec<Problem>,
 }
@@ -57,7 +59,8 @@ pub fn compare(base: (&Desired, &Plan), head: (&Desired, &Plan), applied: &Obser
     let workloads = placements::compare(base, head, &changes, &mut risks);
     risks.sort();
     let rollouts = stages::of(base, head, &changes);
-    Preview { format_version: 1, summary, risks, workloads, rollouts, changes, ..Preview::default() }
+    let releases = releases::blocks(base, head, applied, &changes);
+    Preview { format_version: 1, summary, risks, workloads, rollouts, releases, changes, ..Preview::default() }
 }
 
 impl Preview {

@@ -1,4 +1,4 @@
-//! What a reviewer should look at first: deletions, immutable fields, and clusters that will not get the change.
+//! What a reviewer should look at first: deletions, changes that members refuse, and clusters that will not get the change.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::changes::{Action, Change};
+use super::crds::VersionChanges;
 use super::revision::Revision;
 use crate::api::approval;
 use crate::api::identity::GroupKind;
@@ -19,6 +20,7 @@ use crate::review::lists::listed;
 pub(super) enum RiskKind {
     Deletion,
     HeldPrune,
+    StoredVersion,
     ImmutableField,
     NoLongerFits,
     LostPolicy,
@@ -33,7 +35,29 @@ pub(super) struct Risk {
 }
 
 pub(super) fn of_changes(base: Revision, head: Revision, changes: &[Change]) -> Vec<Risk> {
-    changes.iter().filter_map(|change| of_change(base, head, change)).collect()
+    let mut risks = Vec::new();
+    for change in changes {
+        risks.extend(of_change(base, head, change));
+        risks.extend(of_stored_version(base, head, change));
+    }
+    risks
+}
+
+fn of_stored_version(base: Revision, head: Revision, change: &Change) -> Option<Risk> {
+    if !change.identity.kind.is_crd() {
+        return None;
+    }
+    let before = base.work(&change.clusters[0], &change.identity)?.manifest.object();
+    let after = head.work(&change.clusters[0], &change.identity)?.manifest.object();
+    let versions = VersionChanges::between(&before, &after);
+    let message = format!(
+        "{} on {}: {}; the members will refuse it until its objects are stored in another version, and \
+         status.storedVersions says so",
+        change.identity,
+        listed(&change.clusters),
+        versions.dropped_stored_version()?
+    );
+    Some(Risk { kind: RiskKind::StoredVersion, message })
 }
 
 fn of_change(base: Revision, head: Revision, change: &Change) -> Option<Risk> {

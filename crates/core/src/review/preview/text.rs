@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::changes::{Action, Change};
+use super::diff::Field;
 use super::placements::Workload;
 use super::report::Preview;
 use super::risks::RiskKind;
+use crate::api::kinds::pod_spec_pointer;
 use crate::problem::{count, printable, short_commit};
 use crate::review::lists::listed;
 use crate::review::table::table;
@@ -26,6 +28,7 @@ impl RiskKind {
         match self {
             Self::Deletion => "Deletes",
             Self::HeldPrune => "Held by the prune brake until approved",
+            Self::StoredVersion => "Drops a CRD's stored version",
             Self::ImmutableField => "Changes an immutable field",
             Self::NoLongerFits => "Does not fit",
             Self::LostPolicy => "Loses its policy",
@@ -54,8 +57,27 @@ impl Change {
         format!("{} on {} ({}){held}{bookkeeping}", self.identity, listed(&self.clusters), self.at)
     }
 
-    pub(super) fn lines(&self) -> impl Iterator<Item = String> {
-        self.fields.iter().flat_map(|field| field.lines())
+    /// Nearly every object of a chart has version labels, so they get one line.
+    pub(super) fn lines(&self) -> Vec<String> {
+        let is_folded = |field: &&Field| !self.helm_release.is_empty() && field.is_version_label();
+        let (folded, shown): (Vec<_>, Vec<_>) = self.fields.iter().partition(is_folded);
+        let mut lines: Vec<_> = shown.into_iter().flat_map(Field::lines).collect();
+        if !folded.is_empty() {
+            lines.push("  (its version labels change)".into());
+        }
+        lines
+    }
+
+    /// A custom resource counts if its image changes.
+    fn is_to_a_workload(&self) -> bool {
+        pod_spec_pointer(&self.identity.kind).is_some()
+            || self.fields.iter().any(|field| field.path.ends_with(".image"))
+    }
+
+    /// Whether the release's block says all that there is to say.
+    fn is_summed_up(&self) -> bool {
+        let is_unchanged_hook = self.held.is_none() && matches!(&self.fields[..], [field] if field.is_hook());
+        self.version_labels_only || is_unchanged_hook
     }
 }
 
@@ -114,6 +136,13 @@ impl Preview {
         words + "."
     }
 
+    /// Workloads come first and CRDs last, since a comment leaves out changes from the end.
+    pub(super) fn changes_to_show(&self) -> Vec<&Change> {
+        let mut changes: Vec<_> = self.changes.iter().filter(|change| !change.is_summed_up()).collect();
+        changes.sort_by_cached_key(|change| (change.identity.kind.is_crd(), !change.is_to_a_workload()));
+        changes
+    }
+
     /// The row of titles, then a row for each workload whose counts change.
     pub(super) fn rows(&self) -> Vec<Vec<String>> {
         let clusters: BTreeSet<_> =
@@ -159,9 +188,16 @@ impl Preview {
         if !self.workloads.is_empty() {
             let _ = write!(out, "\n{}", table("", &self.rows()));
         }
-        for change in &self.changes {
+        for block in &self.releases {
+            let _ = writeln!(out, "\n{}", paint(BOLD, &block.title()));
+            for paragraph in block.paragraphs() {
+                let _ = writeln!(out, "  {}", paragraph.title);
+                out.extend(paragraph.lines.iter().map(|line| format!("    {}\n", printable(line))));
+            }
+        }
+        for change in self.changes_to_show() {
             let _ = writeln!(out, "\n{}", paint(BOLD, &format!("{} {}", change.action.word(), change.title())));
-            out.extend(change.lines().map(|line| match line.chars().next() {
+            out.extend(change.lines().into_iter().map(|line| match line.chars().next() {
                 Some('+') => paint(GREEN, &line) + "\n",
                 Some('-') => paint(RED, &line) + "\n",
                 _ => line + "\n",

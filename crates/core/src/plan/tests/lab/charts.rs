@@ -55,12 +55,16 @@ impl Charts for FakeCharts {
         }
         let mut renders = self.renders.borrow_mut();
         let namespace = spec.target_namespace.as_deref().unwrap_or(&identity.namespace);
-        let render = renders.entry(Digest::of(&(identity, namespace, &manifests))).or_insert_with(|| {
+        let render = renders.entry(Digest::of(&(identity, namespace, &spec.chart, &manifests))).or_insert_with(|| {
             let mut problems = Vec::new();
             let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
             assert_eq!(problems, []);
             Arc::new(Render {
-                chart: ChartVersion { version: spec.chart.version.clone(), ..ChartVersion::default() },
+                chart: ChartVersion {
+                    chart: spec.chart.name.clone(),
+                    version: spec.chart.version.clone(),
+                    digest: String::new(),
+                },
                 helm_version: None,
                 output: Digest::of_bytes(&manifests),
                 namespace: namespace.into(),
