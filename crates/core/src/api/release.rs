@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::identity::GroupKind;
+use super::identity::{GroupKind, Identity};
+use super::kinds::{Tier, tier};
 use super::marks;
 use super::names::{is_dns_label, is_dns_subdomain};
 use super::object::Head;
@@ -174,6 +175,11 @@ impl Hook {
             deleted_on_failure: deleted("hook-failed"),
             is_also_ordinary: false,
         })
+    }
+
+    /// Sorts hooks in the order in which they run.
+    pub(crate) fn turn<'a>(&self, identity: &'a Identity) -> (i64, &'a str, Tier) {
+        (self.weight, &identity.name, tier(&identity.kind))
     }
 
     /// The hook that [`merge_with_hook`] has merged into an ordinary object.

@@ -37,6 +37,19 @@ impl Render {
     pub(crate) fn has_hooks(&self) -> bool {
         self.objects.iter().any(|manifest| manifest.object.annotation(HOOK).is_some())
     }
+
+    pub(crate) fn hook_events(&self, is_upgrade: bool) -> HookEvents {
+        let (verb, is_enabled) =
+            if is_upgrade { ("upgrade", self.runs_upgrade_hooks) } else { ("install", self.runs_install_hooks) };
+        HookEvents { before: format!("pre-{verb}"), after: format!("post-{verb}"), is_enabled }
+    }
+}
+
+/// The two events of an install, or of an upgrade.
+pub(crate) struct HookEvents {
+    pub before: String,
+    pub after: String,
+    pub is_enabled: bool,
 }
 
 /// One state of a release's final manifests on a cluster. Hooks run once for each. Its texts are format.

@@ -26,6 +26,7 @@ mod template;
 mod template_checks;
 
 pub use assemble::Assembly;
+pub(crate) use chart::HookEvents;
 pub use chart::{ChartFolder, ClusterRender, ReleaseChange, Render};
 pub use config::{Configured, OverridePolicy, Policy, RolloutPolicy};
 pub use contents::{Contents, KUSTOMIZATION_NAMES, ParsedFile, WrittenRelease, reading_order};

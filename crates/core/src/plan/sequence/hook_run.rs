@@ -9,7 +9,7 @@ use crate::api::checkpoint::{HookEnd, HookRun};
 use crate::api::identity::Identity;
 use crate::api::kinds::{Tier, tier};
 use crate::api::release::Hook;
-use crate::desired::{ReleaseChange, Render};
+use crate::desired::{HookEvents, ReleaseChange, Render};
 use crate::interpret::has_finished;
 use crate::plan::engine::Reads;
 use crate::plan::fleet::Member;
@@ -112,13 +112,7 @@ impl<'a> Runner<'a> {
         for (object, _) in self.hooks.iter().filter(|(_, hook)| !hook.is_also_ordinary) {
             self.steps.holds.insert(object.identity.clone(), WaitReason::Spent);
         }
-        let (verb, is_enabled) = if run.is_upgrade {
-            ("upgrade", render.runs_upgrade_hooks)
-        } else {
-            ("install", render.runs_install_hooks)
-        };
-        let before = format!("pre-{verb}");
-        let after = format!("post-{verb}");
+        let HookEvents { before, after, is_enabled } = render.hook_events(run.is_upgrade);
         let is_in_place =
             |other: &ReleaseObject| other.identity.kind.is_namespace() || self.current_copy(*other).is_some();
         let are_others_in_place = self.others.iter().all(is_in_place);

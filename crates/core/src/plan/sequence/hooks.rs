@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::hook_run::{HookSteps, ReleaseObject, Runner};
 use crate::api::identity::Identity;
 use crate::api::ids::ReleaseId;
-use crate::api::kinds::tier;
 use crate::api::object::Head;
 use crate::api::release::{HOOK, Hook};
 use crate::desired::ClusterRender;
@@ -93,7 +92,7 @@ fn steps_on(
     }
     let part = part?;
     let render = part.render_on(&member.id).and_then(ClusterRender::done)?;
-    hooks.sort_by_key(|(object, hook)| (hook.weight, &object.identity.name, tier(&object.identity.kind)));
+    hooks.sort_by_key(|(object, hook)| hook.turn(object.identity));
     let at = &part.release.template.origin.at;
     let steps = HookSteps::default();
     let runner = Runner { cx, member, release, at, hooks: &hooks, others: &others, lacks_a_manifest, steps };

@@ -183,6 +183,15 @@ fn an_install_a_removal_and_a_chart_that_does_not_render_are_told_apart() {
 }
 
 #[test]
+fn an_ordinary_object_that_is_also_a_hook_is_listed_in_its_turn() {
+    let account = annotated(object("ServiceAccount", "account"), "flotilla.dev/hook", "pre-upgrade");
+    let objects = [workload("web", "TAG", 1), hook("migrate", "pre-upgrade"), account];
+    let preview = json!(preview_on(&trio(), &shop("1.0.0", &objects), &shop("2.0.0", &objects)));
+    let listed = &preview["releases"][0]["hooks"][0]["objects"];
+    assert_eq!(*listed, json!(["ServiceAccount default/account", "Job default/migrate"]));
+}
+
+#[test]
 fn only_a_releases_own_labels_are_folded() {
     let labelled = |version: &str| {
         let mut web = workload("web", "app:1", 1);

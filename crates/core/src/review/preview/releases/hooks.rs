@@ -8,6 +8,7 @@ use crate::api::identity::Identity;
 use crate::api::kinds::{Tier, tier};
 use crate::api::marks::Stamp;
 use crate::api::release::Hook;
+use crate::desired::HookEvents;
 use crate::plan::Observed;
 
 struct PlannedHook<'a> {
@@ -29,11 +30,9 @@ pub(super) fn events(old: Option<&Deployed>, new: &Deployed, cluster: &str, appl
         let is_ordinary = tier(&identity.kind) != Tier::Containers && Hook::of(&object.template.object).is_none();
         is_ordinary && applied.copy(cluster, identity).is_some()
     });
-    let is_upgrade = last_change.is_some() || is_installed;
-    let (verb, is_enabled) =
-        if is_upgrade { ("upgrade", render.runs_upgrade_hooks) } else { ("install", render.runs_install_hooks) };
+    let HookEvents { before, after, is_enabled } = render.hook_events(last_change.is_some() || is_installed);
     let mut events = Vec::new();
-    for (position, event) in [format!("pre-{verb}"), format!("post-{verb}")].into_iter().enumerate() {
+    for (position, event) in [before, after].into_iter().enumerate() {
         let own: Vec<_> = hooks.iter().filter(|planned| planned.hook.events.contains(&event)).collect();
         if own.is_empty() || !is_enabled {
             continue;
@@ -61,9 +60,14 @@ pub(super) fn idle<'a>(deployed: &Deployed<'a>, events: &[HookEvent]) -> BTreeSe
 fn hooks_of<'a>(deployed: &Deployed<'a>) -> Vec<PlannedHook<'a>> {
     let mut hooks = Vec::new();
     for (&identity, &object) in &deployed.objects {
-        hooks.extend(Hook::of(&object.template.object).map(|hook| PlannedHook { identity, object, hook }));
+        let written = &object.template.object;
+        hooks.extend(Hook::of(written).or_else(|| Hook::merged_into(written)).map(|hook| PlannedHook {
+            identity,
+            object,
+            hook,
+        }));
     }
-    hooks.sort_by_key(|planned| (planned.hook.weight, &planned.identity.name, tier(&planned.identity.kind)));
+    hooks.sort_by_key(|planned| planned.hook.turn(planned.identity));
     hooks
 }
 
