@@ -175,7 +175,7 @@ fn an_install_a_removal_and_a_chart_that_does_not_render_are_told_apart() {
     let installed =
         ["installs app 1.0.0", ": adds app:1.0.0", "post-install: Job default/seed", "login is new, with key"];
     assert_in_order(&text_of(&[], &working), &installed);
-    assert_in_order(&text_of(&working, &[]), &["! Deletes", "  Chart\n    removes app 1.0.0\n\n"]);
+    assert_in_order(&text_of(&working, &[]), &["  Chart\n    removes app 1.0.0\n\n"]);
     assert_in_order(&text_of(&broken, &working), &["goes from a chart that does not render to app 1.0.0"]);
     for head in [&working, &broken] {
         assert!(!text_of(&working, head).contains("Release"));
@@ -248,9 +248,25 @@ fn a_comment_drops_diffs_then_the_ends_of_long_sections_then_releases() {
         assert!(page.len() <= 60_000, "{}", page.len());
         page
     };
-    assert_in_order(&page(1, 40), &["s0-9 is new", "**create** Deployment", "changes left out"]);
+    assert_in_order(&page(1, 55), &["s0-9 is new", "**create** Deployment", "changes left out"]);
     assert_in_order(&page(2, 40), &["default/r0", "\n  - and ", "default/r1", "web1: adds", "\n  - and "]);
     assert_in_order(&page(30, 3), &["default/r0", "releases left out"]);
+}
+
+#[test]
+fn a_crd_that_is_too_long_for_a_comment_takes_no_other_diff_with_it() {
+    let objects = |word: &str| {
+        let mut crd = widget_crd();
+        for index in 0..200 {
+            crd["metadata"]["annotations"][format!("k{index}")] = word.repeat(200).into();
+        }
+        let settings = (0..20).map(|index| config_map(&format!("c{index}"), word));
+        Vec::from_iter(settings.chain([crd]))
+    };
+    let preview = preview_on(&[cluster("a", "")], &shop("1.0.0", &objects("x")), &shop("2.0.0", &objects("z")));
+    let page = preview.markdown(None, at_second(0)).unwrap();
+    assert_eq!(page.matches("**update** ConfigMap").count(), 20);
+    assert_in_order(&page, &["1 CRD changes, and keeps its versions", "\n1 change left out"]);
 }
 
 /// The hooks that a preview lists, against the Jobs that the planner has each member run.

@@ -24,6 +24,8 @@ const ROLLOUT_LIMIT: usize = 20;
 /// How many items of each list a page shows.
 struct Shown {
     changes: usize,
+    /// The first changes, which are all but those of CRDs.
+    changes_before_crds: usize,
     workloads: usize,
     lines_of_each_section: usize,
     releases: usize,
@@ -35,8 +37,10 @@ impl Shown {
     /// Drops a sixth of the least important list. Returns false if there is nothing left to drop.
     fn shrink(&mut self) -> bool {
         let problems_kept = if self.risks_of_each_kind > 0 { PROBLEMS_KEPT } else { 0 };
+        // Dropping the CRDs often makes room for all the rest.
+        let changes_kept = if self.changes > self.changes_before_crds { self.changes_before_crds } else { 0 };
         let lists = [
-            (&mut self.changes, 0),
+            (&mut self.changes, changes_kept),
             (&mut self.workloads, 0),
             (&mut self.lines_of_each_section, RELEASE_LINES_KEPT),
             (&mut self.releases, 0),
@@ -69,6 +73,7 @@ impl Preview {
         let rows = self.rows();
         let mut shown = Shown {
             changes: changes.len(),
+            changes_before_crds: all_changes.partition_point(|change| !change.identity.kind.is_crd()),
             workloads: self.workloads.len().min(ITEM_LIMIT),
             lines_of_each_section: longest_section.min(ITEM_LIMIT),
             releases: releases.len(),
