@@ -161,6 +161,34 @@ fn an_old_style_chart_may_name_its_repository_by_a_local_name() {
 }
 
 #[test]
+fn what_helm_would_render_as_another_subchart_is_refused() {
+    let repo = with_release("chart: {path: app}");
+    write_subchart(&repo, "db", "db", "1.0.0");
+    write_parent(&repo, &["name: db, alias: main, repository: 'file://../db'".into()]);
+    repo.flotilla(&["validate"]).exits(1).says("the dependency `main`").says("needs a `version`");
+
+    write_parent(&repo, &["name: db, alias: main, version: 1.x, repository: 'file://../db'".into()]);
+    repo.tool("helm", &["dependency", "update", "app"]);
+    assert_as_helm(&repo, &["main: 1.0.0 grey"]);
+    write_subchart(&repo, "db", "db", "1.1.0");
+    repo.flotilla(&["validate"]).exits(1).says("`db` has version 1.1.0").says("run `helm dependency update`");
+}
+
+#[test]
+fn an_unpacked_subchart_keeps_its_own_archives() {
+    let repo = with_release("chart: {path: app}");
+    write_parent(&repo, &["name: db, version: 1.0.0".into()]);
+    write_subchart(&repo, "app/charts/db", "db", "1.0.0");
+    write_subchart(&repo, "common", "common", "2.20.0");
+    repo.tool("helm", &["package", "common", "--destination=app/charts/db/charts"]);
+    let list =
+        |version| format!("dependencies: [{{name: common, version: {version}, repository: 'oci://127.0.0.1:1'}}]");
+    repo.write_text("app/charts/db/Chart.yaml", format!("apiVersion: v2\nname: db\nversion: 1.0.0\n{}", list("2.x")));
+    repo.write_text("app/charts/db/Chart.lock", list("2.19.0"));
+    assert_as_helm(&repo, &["common: 2.20.0 grey", "db: 1.0.0 grey"]);
+}
+
+#[test]
 fn file_dependencies_may_be_two_versions_of_one_chart_or_one_chart_twice() {
     let repo = with_release("chart: {path: app}");
     write_subchart(&repo, "db-one", "db", "1.0.0");

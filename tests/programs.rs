@@ -13,9 +13,18 @@ const PROGRAMS: [(&str, &str); 3] =
 
 /// Returns the path of the script, which is outside the clone.
 fn install_script(repo: &Repo, path: &str, body: &str) -> PathBuf {
+    install(repo, path, &format!("#!/bin/sh\n{body}\n"))
+}
+
+/// A shell opens its script by name once more, and so could meet the next target of a link. This one opens nothing.
+fn install_one_line(repo: &Repo, path: &str, command: &str) -> PathBuf {
+    install(repo, path, &format!("#!/usr/bin/env -S /bin/sh -c '{command}'\n"))
+}
+
+fn install(repo: &Repo, path: &str, text: &str) -> PathBuf {
     let script = repo.path(path);
     std::fs::create_dir_all(script.parent().unwrap()).unwrap();
-    std::fs::write(repo.path("script"), format!("#!/bin/sh\n{body}\n")).unwrap();
+    std::fs::write(repo.path("script"), text).unwrap();
     // A file that this process has had open for writing may still be open in a child of another test.
     repo.tool("install", &["-m", "755", "../script", &script.display().to_string()]);
     script
@@ -95,9 +104,9 @@ fn a_program_that_is_killed_is_tried_again_with_no_commit() {
     let mut world = World::new();
     write_work_for_each_program(&mut world.repo, &world.name);
     world.push("Deploy");
-    let killed = install_script(&world, "bin/killed", "kill -KILL $$");
+    let killed = install_one_line(&world, "bin/killed", "kill -KILL $$");
     // The real helm does this at SIGTERM.
-    let cancelled = install_script(&world, "bin/cancelled", "echo 'Release shop has been cancelled.'");
+    let cancelled = install_one_line(&world, "bin/cancelled", "echo Release shop has been cancelled.");
     let link = |repo: &Repo, program: &str| repo.path(&format!("bin/{program}"));
     for (program, variable) in PROGRAMS {
         let path = link(&world, program);

@@ -150,11 +150,8 @@ impl<'a> Parent<'a> {
                 Source::Remote(chart) => versions.push(&fetched_versions[&(&chart.name, &chart.version)]),
             }
         }
-        for archive in self.subcharts.iter().filter(|subchart| subchart.packing == Packing::Archive) {
-            let is_declared = self.declared.iter().any(|dependency| dependency.name == archive.name);
-            if is_declared && !used.contains(archive.path) {
-                changes.outdated.insert(archive.path.into());
-            }
+        for unused in self.subcharts.iter().filter(|subchart| !used.contains(subchart.path)) {
+            self.set_aside(unused, changes)?;
         }
         if let Some(rewritten) = self.with_exact_versions(folder, &versions)? {
             changes.rewritten.push((self.declared_in.clone(), rewritten));
@@ -162,12 +159,32 @@ impl<'a> Parent<'a> {
         Ok(())
     }
 
+    /// For a subchart that no dependency stands for. Helm would render it beside the version that is meant.
+    fn set_aside(&self, unused: &Subchart, changes: &mut FolderChanges) -> Result<()> {
+        let Subchart { name, version, .. } = unused;
+        for dependency in self.declared.iter().filter(|dependency| dependency.name == *name) {
+            if unused.packing == Packing::Archive {
+                changes.outdated.insert(unused.path.into());
+            } else if dependency.local_path().is_some() {
+                let file = &self.declared_in;
+                bail!(
+                    "`{name}` has version {version}, which {file} and its lock do not ask for; run `helm dependency update`"
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn source_of(&self, position: usize) -> Result<Source<'_>> {
         let dependency = &self.declared[position];
+        let needs_version = dependency.is_told_by_version(&self.declared);
+        ensure!(!needs_version || !dependency.version.is_empty(), "it needs a `version`, or Helm leaves it out");
+        // Helm builds only the top chart's dependencies, and takes a subchart's archives as they are.
+        let may_replace_archives = dependency.is_remote() && self.prefix.is_empty();
         let mut candidates: Vec<_> = self.subcharts.iter().filter(|chart| chart.name == dependency.name).collect();
         if let [only] = candidates[..] {
-            let is_replaceable = only.packing == Packing::Archive && dependency.is_remote();
-            if !is_replaceable && !dependency.is_told_by_version(&self.declared) {
+            let is_replaceable = only.packing == Packing::Archive && may_replace_archives;
+            if !is_replaceable && !needs_version {
                 return Ok(Source::Present(only));
             }
         }
@@ -178,7 +195,7 @@ impl<'a> Parent<'a> {
             if let Some(subchart) = candidates.iter().find(|subchart| subchart.version == version) {
                 return Ok(Source::Present(subchart));
             }
-            if dependency.is_remote() {
+            if may_replace_archives {
                 candidates.retain(|subchart| subchart.packing == Packing::Folder);
             }
         }
