@@ -324,3 +324,19 @@ fn the_hooks_that_are_listed_are_those_that_run() {
     }
     assert_eq!(counts.len(), 3, "the seed covers no hook, one and several");
 }
+
+#[test]
+fn a_suspended_upgrade_is_marked_and_ending_the_suspension_names_what_may_be_written() {
+    let objects = [config_map("settings", ""), hook("migrate", "pre-upgrade")];
+    let suspended = |version: &str| {
+        let mut documents = shop(version, &objects);
+        for policy in documents.iter_mut().filter(|document| document["kind"] == "ClusterPropagationPolicy") {
+            policy["spec"]["suspension"] = json!({"dispatching": true});
+        }
+        documents
+    };
+    let text = text_of(&shop("1.0.0", &objects), &suspended("2.0.0"));
+    assert_in_order(&text, &["goes from app 1.0.0 to 2.0.0, with changes held: its policy suspends dispatching"]);
+    assert_in_order(&text_of(&suspended("2.0.0"), &shop("2.0.0", &objects)), &["Job default/migrate"]);
+    assert_in_order(&text_of(&suspended("1.0.0"), &shop("2.0.0", &objects)), &["ConfigMap default/settings"]);
+}

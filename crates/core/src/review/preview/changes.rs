@@ -48,6 +48,9 @@ pub struct Change {
     /// Set only for a release's object, and only if the change is not held.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) version_labels_only: bool,
+    /// A suspension ends, so more may be written than `fields` show.
+    #[serde(skip)]
+    pub(super) is_resumed: bool,
 }
 
 /// In order of identity.
@@ -60,6 +63,7 @@ pub(super) fn between(base: Revision, head: Revision, applied: &Observed) -> Vec
                 other.action == change.action
                     && other.held == change.held
                     && other.helm_release == change.helm_release
+                    && other.is_resumed == change.is_resumed
                     && other.fields == change.fields
             };
             match known.iter_mut().find(is_same) {
@@ -98,12 +102,10 @@ impl Comparison<'_> {
     /// `None` if the head has nothing new to write.
     fn write(&self, identity: &Identity, work: &Work) -> Option<Change> {
         let old = self.base.work(self.cluster, identity);
-        if let Some(old) = old {
-            // Lifting a suspension writes whatever it held back, which only the member knows.
-            let is_resumed = old.hold.is_some() && work.hold.is_none();
-            if old.manifest.digest == work.manifest.digest && !is_resumed {
-                return None;
-            }
+        // Lifting a suspension writes whatever it held back, which only the member knows.
+        let is_resumed = old.is_some_and(|old| old.hold.is_some()) && work.hold.is_none();
+        if old.is_some_and(|old| old.manifest.digest == work.manifest.digest) && !is_resumed {
+            return None;
         }
         let before = old.map(|old| old.manifest.object());
         let mut after = work.manifest.object();
@@ -128,7 +130,8 @@ impl Comparison<'_> {
             clusters: vec![self.cluster.into()],
             at: work.at.clone(),
             fields,
-            version_labels_only: is_relabelled && !helm_release.is_empty() && work.hold.is_none(),
+            version_labels_only: is_relabelled && !helm_release.is_empty() && work.hold.is_none() && !is_resumed,
+            is_resumed,
             helm_release,
         })
     }
@@ -153,6 +156,7 @@ impl Comparison<'_> {
             fields: Vec::new(),
             helm_release: template.release_name(),
             version_labels_only: false,
+            is_resumed: false,
         })
     }
 }

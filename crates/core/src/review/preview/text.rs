@@ -77,7 +77,7 @@ impl Change {
     /// Whether the release's block says all that there is to say.
     fn is_summed_up(&self) -> bool {
         let is_unchanged_hook = self.held.is_none() && matches!(&self.fields[..], [field] if field.is_hook());
-        self.version_labels_only || is_unchanged_hook
+        self.version_labels_only || is_unchanged_hook && !self.is_resumed
     }
 }
 

@@ -108,7 +108,8 @@ impl<'a> Reader<'a> {
             Some(_) if old.is_some() || self.fails_at_base(name, cluster) => ReleaseAction::Upgrade,
             Some(_) => ReleaseAction::Install,
         };
-        let chart = ChartChange { action, before: before.map(Into::into), after: after.map(Into::into) };
+        let held = changes.iter().find_map(|change| change.held.clone());
+        let chart = ChartChange { action, before: before.map(Into::into), after: after.map(Into::into), held };
         let mut facts = BTreeSet::from([Fact::Chart(chart)]);
         // The risks list what a removal deletes.
         let Some(new) = new else { return facts };

@@ -73,6 +73,9 @@ pub(super) struct ChartChange {
     /// In an upgrade, `None` if the base does not render.
     pub before: Option<Chart>,
     pub after: Option<Chart>,
+    /// Why some of the release's changes will not happen yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

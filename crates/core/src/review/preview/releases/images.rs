@@ -53,10 +53,14 @@ fn collect<'a>(value: &'a Value, place: &str, images: &mut Images<'a>) {
             }
         }
         Value::Array(list) => {
+            let mut seen = BTreeMap::<String, usize>::new();
             for (index, item) in list.iter().enumerate() {
                 let flag = item.as_str().and_then(|argument| argument.split_once('=')).map(|(flag, _)| flag);
                 let label = item["name"].as_str().or(flag).map_or(index.to_string(), String::from);
-                collect(item, &format!("{place}/{label}"), images);
+                // A flag can be repeated.
+                let repeats = *seen.entry(label.clone()).and_modify(|count| *count += 1).or_default();
+                let suffix = if repeats == 0 { String::new() } else { format!("#{repeats}") };
+                collect(item, &format!("{place}/{label}{suffix}"), images);
             }
         }
         Value::String(image) if place.ends_with("/image") && !image.is_empty() => {
@@ -98,6 +102,12 @@ mod tests {
         let before = [container("a", "a:1"), container("b", "b:1"), container("c", "c:1")];
         let after = [container("d", "d:1"), container("renamed", "b:1"), container("a", "a:2")];
         assert_eq!(pairs(json!({"containers": before}), json!({"containers": after})), ["- d:1", "a:1 a:2", "c:1 -"]);
+    }
+
+    #[test]
+    fn each_value_of_a_repeated_flag_counts() {
+        let spec = |tag: &str| json!({"args": [format!("--image=quay.io/a:{tag}"), "--image=quay.io/b:1"]});
+        assert_eq!(pairs(spec("1"), spec("2")), ["quay.io/a:1 quay.io/a:2"]);
     }
 
     #[test]

@@ -86,13 +86,17 @@ fn chart(change: &ChartChange) -> String {
     };
     let before = named(&change.before);
     let after = named(&change.after);
-    match (change.action, &change.before, &change.after) {
+    let words = match (change.action, &change.before, &change.after) {
         (ReleaseAction::Install, ..) => format!("installs {after}"),
         (ReleaseAction::Remove, ..) => format!("removes {before}"),
         (_, old, new) if old == new => format!("stays at {after}"),
         _ if before == after => format!("stays at {after}, but the chart's files change"),
         (_, Some(old), Some(new)) if old.name == new.name => format!("goes from {before} to {}", new.version),
         _ => format!("goes from {before} to {after}"),
+    };
+    match &change.held {
+        Some(reason) => format!("{words}, with changes held: {reason}"),
+        None => words,
     }
 }
 
