@@ -22,8 +22,10 @@ impl Pace {
 
     /// Returns when the next round may begin.
     pub fn after_round(&mut self, began: Instant, ended: Instant) -> Instant {
-        self.rested_at = self.rested_at.max(began) + (ended - began) * PARTS;
-        ended + (self.rested_at - ended).saturating_sub(BURST * (PARTS - 1))
+        let credit = BURST * (PARTS - 1);
+        // A commit ends a rest early. What was left of the rest must not delay that commit's later rounds.
+        self.rested_at = self.rested_at.clamp(began, began + credit) + (ended - began) * PARTS;
+        ended + (self.rested_at - ended).saturating_sub(credit)
     }
 }
 
@@ -47,5 +49,14 @@ mod tests {
         assert_eq!(pauses(&mut pace, &mut now), [0, 0, 40, 80, 80]);
         now += Duration::from_secs(3600);
         assert_eq!(pauses(&mut pace, &mut now), [0, 0, 40, 80, 80]);
+    }
+
+    #[test]
+    fn a_rest_that_is_cut_short_is_not_made_up_later() {
+        let began = Instant::now();
+        let mut pace = Pace::new(began);
+        let mut now = began + Duration::from_secs(10);
+        assert!(pace.after_round(began, now) > now + Duration::from_secs(19));
+        assert_eq!(pauses(&mut pace, &mut now), [80; 5]);
     }
 }
