@@ -212,13 +212,21 @@ pub fn merge_with_hook(one: &Value, other: &Value) -> Option<Value> {
         return None;
     }
     // By the time of the later events, the ordinary object is there anyway.
-    let early: Vec<_> =
-        hook.events.into_iter().filter(|event| event == "pre-install" || event == "pre-upgrade").collect();
-    if !early.is_empty() {
-        let annotations = map_at(&mut merged, &["metadata", "annotations"]);
-        annotations.insert(marks::HOOK.into(), early.join(",").into());
-        annotations.insert(marks::HOOK_WEIGHT.into(), hook.weight.to_string().into());
+    let is_early = |event: &String| event == "pre-install" || event == "pre-upgrade";
+    let mut early: Vec<_> = hook.events.into_iter().filter(is_early).collect();
+    if early.is_empty() {
+        return Some(merged);
     }
+    let mut weight = hook.weight;
+    // A chart may have one hook for installs and another for upgrades.
+    if let Some(first) = Hook::merged_into(&merged) {
+        early.retain(|event| !first.events.contains(event));
+        early = [first.events, early].concat();
+        weight = weight.min(first.weight);
+    }
+    let annotations = map_at(&mut merged, &["metadata", "annotations"]);
+    annotations.insert(marks::HOOK.into(), early.join(",").into());
+    annotations.insert(marks::HOOK_WEIGHT.into(), weight.to_string().into());
     Some(merged)
 }
 

@@ -222,6 +222,7 @@ impl Rendering {
             && self.base.as_ref().map(Arc::as_ptr) == other.base.as_ref().map(Arc::as_ptr)
             && one.problems == two.problems
             && one.overridden == two.overridden
+            && one.has_overridden_base == two.has_overridden_base
             && one.has_same_renders(two)
     }
 }

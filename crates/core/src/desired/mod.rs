@@ -20,7 +20,7 @@ pub mod manifest;
 mod prerequisites;
 mod renderer;
 mod services;
-mod stand_ins;
+pub(crate) mod stand_ins;
 mod state;
 mod template;
 mod template_checks;

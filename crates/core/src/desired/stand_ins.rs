@@ -47,7 +47,7 @@ fn workloads_only_in<'a>(one: &'a RenderTemplates, other: &RenderTemplates) -> V
     only_here.filter(|template| keeps_pods_running(template) && Hook::of(&template.object).is_none()).collect()
 }
 
-fn keeps_pods_running(template: &Template) -> bool {
+pub(crate) fn keeps_pods_running(template: &Template) -> bool {
     let kind = &template.identity.kind;
     match kinds::pod_spec_pointer(kind) {
         Some(_) => &*kind.group == "apps",

@@ -175,6 +175,8 @@ pub struct RenderedRelease {
     pub clusters: BTreeMap<String, ClusterRender>,
     /// For each cluster with hooks, a digest of the objects that overrides change there, if they change any.
     pub overridden: BTreeMap<String, Digest>,
+    /// The chart refuses the release's own values, so the base render is one cluster's.
+    pub has_overridden_base: bool,
     pub problems: Vec<Problem>,
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::catalog::claim::{Claim, Claimed};
 use super::catalog::references::Reference;
 use super::catalog::revisions::Catalog;
+use super::counts::has_agreed_count;
 use super::engine::{ObjectId, Reads, Round, Row, Table, Topic, Variants};
 use super::rollout::pin::{Pins, UNSURE, UnknownVersions};
 use super::stage::{Pin, Staged, stage};
@@ -125,6 +126,17 @@ fn interpret(cx: &Reads, head: &Catalog, staged: Staged, last: &[Arc<Interpreted
     }
 
     let placement = &policy.spec.placement;
+    if placement.strategy().divides() && interpreted.facts.is_some() && !interpreted.staged.is_retired() {
+        let is_agreed = has_agreed_count(cx, head, &claimed).unwrap_or_else(|unanswered| {
+            report_unanswered(cx, &claimed, unanswered);
+            false
+        });
+        if !is_agreed {
+            // With no facts it keeps its binding, and its release's other objects stay with it.
+            interpreted.facts = None;
+            interpreted.is_frozen = true;
+        }
+    }
     interpreted.is_divided = interpreted.workload().is_some() && placement.strategy().divides();
     interpreted.is_stateful = interpreted.is_divided
         || policy.spec.is_lazy()

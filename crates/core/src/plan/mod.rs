@@ -4,6 +4,7 @@
 
 mod by_cluster;
 mod catalog;
+mod counts;
 mod current;
 mod decide;
 mod engine;

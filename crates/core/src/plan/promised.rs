@@ -3,7 +3,7 @@
 //! A chart may refuse a cluster that lacks another chart's CRD. Its objects wait for that CRD anyway, so it is rendered
 //! as the cluster will be by then.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::api::cluster::Scale;
@@ -44,16 +44,7 @@ impl<'a> Foundations<'a> {
     }
 }
 
-/// Each API as `group/version` and as `group/version/Kind`.
-#[derive(Default)]
-pub struct PromisedApis {
-    /// Their CRDs go to every cluster that their policy matches, this one among them.
-    pub certain: BTreeSet<String>,
-    /// Whether their CRDs go to this cluster is decided only later. They count if the chart fails without them.
-    pub possible: BTreeSet<String>,
-}
-
-/// Empty for an object that is not a CRD.
+/// Each API as `group/version` and as `group/version/Kind`. Empty for an object that is not a CRD.
 pub fn apis_defined_by(object: &Object) -> Vec<String> {
     let mut apis = Vec::new();
     if object.kind() != "CustomResourceDefinition" {

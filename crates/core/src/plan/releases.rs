@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::catalog::policy_index::{PolicyIndex, Selects};
 use super::observed::Observed;
-use super::promised::{Foundations, PromisedApis, apis_defined_by};
+use super::promised::{Foundations, apis_defined_by};
 use super::render::overridden;
 use super::render::overrides::{self, Log};
 use super::schedule;
@@ -215,9 +215,11 @@ impl Expander<'_> {
             chart: None,
             clusters: BTreeMap::new(),
             overridden: BTreeMap::new(),
+            has_overridden_base: false,
             problems: Vec::new(),
         };
-        let base = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
+        let (base, is_overridden) = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
+        rendered.has_overridden_base = is_overridden;
         let ClusterRender::Done(base) = base else {
             if let ClusterRender::Failed(problem) = &base {
                 rendered.problems.push(problem.clone());
@@ -265,15 +267,15 @@ impl Expander<'_> {
     }
 
     /// The render that workloads are scheduled by. That is the one with no overrides, unless the chart needs a value
-    /// that only they give.
-    fn base(&self, job: &mut Job, samples: &[&Cluster]) -> ClusterRender {
+    /// that only they give. Also returns whether it has overrides.
+    fn base(&self, job: &mut Job, samples: &[&Cluster]) -> (ClusterRender, bool) {
         let plain = self.first_render(job, samples, false);
         // After an interruption, one cluster's own count would take the place of the divided one for a while.
         let is_refused = matches!(plain, ClusterRender::Failed(_)) && !job.was_interrupted;
         if is_refused && !overrides_of(&self.overrides, job.release).is_empty() {
-            return self.first_render(job, samples, true);
+            return (self.first_render(job, samples, true), true);
         }
-        plain
+        (plain, false)
     }
 
     /// One cluster that the chart refuses, say for its age, must not stop it on the rest.
@@ -290,9 +292,9 @@ impl Expander<'_> {
     }
 
     /// `None` while one of the releases has yet to render for the cluster.
-    fn promised_apis(&self, foundations: &Foundations, cluster: &Cluster) -> Option<PromisedApis> {
-        let mut promised = PromisedApis::default();
-        promised.possible.extend(foundations.crds.iter().flat_map(|crd| apis_defined_by(&crd.object)));
+    fn promised_apis(&self, foundations: &Foundations, cluster: &Cluster) -> Option<BTreeSet<String>> {
+        let mut promised = BTreeSet::new();
+        promised.extend(foundations.crds.iter().flat_map(|crd| apis_defined_by(&crd.object)));
         for release in &foundations.releases {
             let Some(&(policy, _)) = self.policies.contenders(&release.template).first() else { continue };
             let fresh = self.fresh.get(&Arc::as_ptr(release)).map(Arc::as_ref);
@@ -302,10 +304,7 @@ impl Expander<'_> {
                 Some(ClusterRender::Pending) => return None,
                 Some(ClusterRender::Failed(_)) | None => continue,
             };
-            let placement = &policy.spec.placement;
-            let may_leave_out = placement.picks_among_clusters() || placement.strategy().divides();
-            let apis = if may_leave_out { &mut promised.possible } else { &mut promised.certain };
-            apis.extend(render.objects.iter().flat_map(|manifest| apis_defined_by(&manifest.object)));
+            promised.extend(render.objects.iter().flat_map(|manifest| apis_defined_by(&manifest.object)));
         }
         Some(promised)
     }
@@ -331,13 +330,16 @@ impl Expander<'_> {
             Ok(spec) => spec,
             Err(problem) => return ClusterRender::Failed(problem),
         };
-        let Some(promised) = self.promised_apis(&job.foundations, cluster) else { return ClusterRender::Pending };
         let ask = |promised_apis: &BTreeSet<String>| {
             self.charts.render(&RenderRequest { release, spec: &spec, cluster: status, promised_apis })
         };
-        let mut progress = ask(&promised.certain);
-        if matches!(progress, Progress::Failed(_)) && !promised.possible.is_empty() {
-            progress = ask(&(&promised.certain | &promised.possible));
+        let mut progress = ask(&BTreeSet::new());
+        // A promised API may never come, so it must not decide between the branches of a chart that can do without.
+        if matches!(progress, Progress::Failed(_)) {
+            let Some(promised) = self.promised_apis(&job.foundations, cluster) else { return ClusterRender::Pending };
+            if !promised.is_empty() {
+                progress = ask(&promised);
+            }
         }
         match progress {
             Progress::Pending => ClusterRender::Pending,

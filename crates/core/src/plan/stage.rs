@@ -8,12 +8,16 @@ use std::sync::Arc;
 use super::catalog::claim::{Claim, Claimed};
 use super::catalog::revisions::Catalog;
 use super::engine::{Reads, Ref, Topic};
+use super::observed::ObservedObject;
 use super::rollout::pin::{Leaver, Pins, UnknownVersions};
 use super::rollout::target::{Basis, RolloutTarget};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::ids::{ClusterId, RolloutId};
 use crate::api::marks::Stamp;
+use crate::desired::ClusterRender;
+use crate::desired::stand_ins::keeps_pods_running;
+use crate::problem::Code;
 
 #[derive(PartialEq)]
 pub struct Staged {
@@ -30,6 +34,20 @@ pub struct InRollout {
     pub pins: BTreeMap<ClusterId, Pin>,
     /// The commit of each cluster that is held back.
     pub held_at: BTreeMap<String, String>,
+    /// For a chart's object, its version in the revision that each of those clusters is held at.
+    earlier: BTreeMap<ClusterId, Ref<Claimed>>,
+}
+
+impl InRollout {
+    fn new(name: &RolloutId, is_retired: bool) -> Self {
+        Self {
+            name: name.clone(),
+            is_retired,
+            pins: BTreeMap::new(),
+            held_at: BTreeMap::new(),
+            earlier: BTreeMap::new(),
+        }
+    }
 }
 
 /// What a cluster gets in place of the template as it is now.
@@ -76,14 +94,70 @@ impl Staged {
         self.claimed_on(cluster).template.part.as_ref()?.originals.get(cluster)
     }
 
-    /// Which of a cluster's objects shows how it is doing there.
+    /// The version that says under which name a cluster runs it. `None` if that version is not known.
+    fn running_on(&self, cluster: &str) -> Option<&Claimed> {
+        if let Some(earlier) = self.rollout.as_ref().and_then(|rollout| rollout.earlier.get(cluster)) {
+            return Some(earlier);
+        }
+        (self.pin(cluster) != Some(&Pin::Unknown)).then(|| self.claimed_on(cluster))
+    }
+
+    fn running_stand_in(&self, cluster: &str) -> Option<&Identity> {
+        self.running_on(cluster)?.template.part.as_ref()?.stand_ins.get(cluster)
+    }
+
+    fn running_render(&self, cluster: &str) -> Option<&ClusterRender> {
+        self.running_on(cluster)?.template.part.as_ref()?.render_on(cluster)
+    }
+
+    /// Which of a cluster's objects shows how it is doing there. That no such object exists proves nothing if it
+    /// [may run unseen](Self::may_run_unseen).
     pub fn identity_on(&self, cluster: &str) -> &Identity {
-        self.stand_in(cluster).unwrap_or(&self.claimed.key.identity)
+        self.running_stand_in(cluster).unwrap_or(&self.claimed.key.identity)
+    }
+
+    /// Whether a cluster may run it under another name, which only a render that is missing could tell.
+    pub fn may_run_unseen(&self, cx: &Reads, cluster: &str) -> bool {
+        !self.possible_stand_ins(cx, cluster).is_empty()
+    }
+
+    /// While a cluster's render is missing and it has no copy: the workloads there that came along with its release.
+    pub fn possible_stand_ins<'c>(&self, cx: &Reads<'c>, cluster: &str) -> Vec<&'c ObservedObject> {
+        let Some(release) = self.claimed.release.as_deref() else { return Vec::new() };
+        let lacks_render = self.running_on(cluster).is_none()
+            || self.running_render(cluster).is_some_and(|render| render.done().is_none());
+        let own = &self.claimed.key.identity;
+        if !lacks_render || !keeps_pods_running(&self.claimed.template) || cx.copy(cluster, own).is_some() {
+            return Vec::new();
+        }
+        let Some(live) = cx.fleet().get(cluster).and_then(|member| cx.member_state(&member.id)) else {
+            return Vec::new();
+        };
+        let mut found = Vec::new();
+        for (identity, copy) in &live.copies {
+            let is_workload = &*identity.kind.group == "apps" || identity.kind == own.kind || copy.ready_replicas() > 0;
+            if is_workload && copy.stamp.dependency && copy.stamp.release == release {
+                found.push(&**copy);
+            }
+        }
+        found
+    }
+
+    /// Says that planning waits because it may run unseen on a cluster.
+    pub fn report_unseen(&self, cx: &Reads, cluster: &str) {
+        let hint = match self.running_render(cluster) {
+            Some(ClusterRender::Failed(problem)) => problem.cause.as_str(),
+            // A chart that is still rendering leaves the plan pending anyway.
+            Some(_) => return,
+            None => "the version that its rollout holds that cluster at is not known",
+        };
+        let cause = format!("it is not known whether {cluster} runs it under another name");
+        self.claimed.fail(cx, Code::ChartFailed, cause, hint);
     }
 
     /// Whether a cluster's copy is there by this template's own binding. A stand-in is marked as a dependency too.
     pub fn has_scheduled(&self, cluster: &str, stamp: &Stamp) -> bool {
-        !stamp.dependency || self.stand_in(cluster).is_some()
+        !stamp.dependency || self.running_stand_in(cluster).is_some()
     }
 
     pub fn claimed_on(&self, cluster: &str) -> &Claimed {
@@ -116,12 +190,19 @@ pub fn stage(cx: &Reads, head: &Catalog, pins: &Pins, unknown: &UnknownVersions,
 
     let in_rollout = |claimed: &Claimed, name: &RolloutId, is_retired: bool| {
         claimed.note(cx, || format!("Its changes go through the rollout {name}."));
-        let mut rollout = InRollout { name: name.clone(), is_retired, pins: BTreeMap::new(), held_at: BTreeMap::new() };
+        let mut rollout = InRollout::new(name, is_retired);
         let with_unknown_version = || unknown.get(cx, name).and_then(|_| pins.get(cx, name));
         if let Some(pinned) = differing.get(name).copied().or_else(with_unknown_version) {
             for target in &pinned.targets {
                 let Some(pin) = pin_on(cx, head, target, claimed, is_retired) else { continue };
                 rollout.pins.insert(target.member.id.clone(), pin);
+                if claimed.release.is_some()
+                    && target.basis != Basis::Head
+                    && let Some(version) = &target.earlier
+                    && let Some(old) = version.revision.catalog.counterpart(cx, claimed, head)
+                {
+                    rollout.earlier.insert(target.member.id.clone(), Ref::to(old));
+                }
                 rollout
                     .held_at
                     .extend(target.held_at().map(|commit| (target.member.id.to_string(), commit.to_owned())));
@@ -155,8 +236,7 @@ fn still_leaving(cx: &Reads, pins: &Pins, key: &BindingKey) -> Option<Box<InRoll
         return None;
     }
     for (name, pinned) in pins.all(cx) {
-        let mut rollout =
-            InRollout { name: name.clone(), is_retired: false, pins: BTreeMap::new(), held_at: held_at.clone() };
+        let mut rollout = InRollout { held_at: held_at.clone(), ..InRollout::new(name, false) };
         for target in pinned.targets.iter().filter(|target| target.basis == Basis::Unknown) {
             let Some(commit) = held_at.get(&*target.member.id) else { continue };
             if target.held_at().is_none_or(|own| own == commit) {

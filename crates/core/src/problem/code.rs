@@ -80,7 +80,7 @@ codes! {
         NoPolicy,
         /// An interpreter's script or webhook failed.
         InterpreterFailed,
-        /// The policy divides an object whose replicas Flotilla cannot write.
+        /// The policy divides an object whose replicas Flotilla cannot write, or that has no one count.
         CannotDivide,
         /// The policy waits for an override policy that does not exist.
         MissingOverride,

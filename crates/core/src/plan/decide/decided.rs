@@ -66,11 +66,13 @@ pub enum KeepReason {
     SuccessorLocked,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 pub struct Removing {
     pub reason: RemoveReason,
     /// The clusters that it moves to do not have it yet, or it is not healthy there.
     pub awaits_replacement: bool,
+    /// The workload that it waits for, once that has had as long as a move may take.
+    pub stuck_on: Option<Box<Identity>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

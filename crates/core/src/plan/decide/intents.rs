@@ -46,6 +46,9 @@ fn decide(cx: &Reads, earlier: Earlier, identity: &ObjectId) -> Option<Decided> 
     let sequencer = Sequencer { cx, head, renders, hooks };
     let pruner = Pruner { cx, pins, interpretations, renders, identity, rendered: rendered.map(Arc::as_ref) };
     let fleet = cx.fleet();
+    if let Some(rendered) = rendered.filter(|_| fleet.is_online) {
+        sequencer.warn_of_unknown_results(rendered);
+    }
 
     let mut intents = Vec::new();
     let mut for_gate = Vec::new();

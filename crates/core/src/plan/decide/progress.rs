@@ -62,7 +62,10 @@ fn end_evictions(cx: &Reads, staged: &Staged, is_healthy_on: impl Fn(&str) -> bo
     let stated = staged.claimed.policy.as_ref().and_then(|policy| policy.spec.failover.application.as_ref());
     let grace = stated.and_then(|stated| stated.grace_period_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
     let is_over = |task: &mut Eviction| {
-        if cx.fleet().get(&task.from_cluster).is_some_and(|member| cx.lacks(member, staged.identity_on(&member.id))) {
+        let from = &task.from_cluster;
+        if staged.may_run_unseen(cx, from) {
+            staged.report_unseen(cx, from);
+        } else if cx.fleet().get(from).is_some_and(|member| cx.lacks(member, staged.identity_on(from))) {
             return true;
         }
         if matches!(task.purge_mode, PurgeMode::Never | PurgeMode::Directly) {

@@ -13,6 +13,7 @@ use crate::plan::render::works::{Rendered, RenderedVariant, Renders};
 use crate::plan::rollout::pin::Pins;
 use crate::plan::stage::Pin;
 use crate::plan::work::WaitReason;
+use crate::time::after;
 
 pub struct Pruner<'a> {
     pub cx: &'a Reads<'a>,
@@ -39,8 +40,8 @@ impl Pruner<'_> {
                 Some(reason) => Intent::Keep(reason),
                 None => {
                     // The gate finds the successor of a workload that was scheduled, but not that of a stand-in.
-                    let awaits_replacement = copy.stamp.dependency && self.awaits_newer_workload(cluster, copy);
-                    Intent::Remove(Removing { reason: RemoveReason::LeftGit, awaits_replacement })
+                    let awaited = if copy.stamp.dependency { self.newer_workload(cluster, copy) } else { None };
+                    self.remove_after(awaited, RemoveReason::LeftGit, cluster)
                 }
             };
         }
@@ -105,27 +106,40 @@ impl Pruner<'_> {
         let placed = &variant.to.placed;
         let binding = &variant.to.binding;
         let reason = variant.to.evicted.get(cluster).map_or(RemoveReason::Moved, |time| RemoveReason::Evicted(*time));
-        let remove = |awaits_replacement| Intent::Remove(Removing { reason, awaits_replacement });
+        let remove = |awaits_replacement| Intent::Remove(Removing { reason, awaits_replacement, stuck_on: None });
+        let remove_after = |awaited| self.remove_after(awaited, reason, cluster);
         let has_lost_policy = placed.claimed().release.is_some() && placed.claimed().policy.is_none();
         let task = binding.spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == cluster);
         let is_unscheduled = binding.scheduling_failure().is_some();
         let is_moving = binding.spec.moving.as_ref().is_some_and(|moving| moving.from.contains_key(cluster));
         let is_unrendered = original.is_none() && placed.staged().unrendered_on().any(|name| name == cluster);
         let is_displaced = is_unrendered && binding.goes_to(cluster);
-        let awaits_newer_workload = || is_unrendered && self.awaits_newer_workload(cluster, copy);
+        let newer_workload = || if is_unrendered { self.newer_workload(cluster, copy) } else { None };
         match (placed.state, task) {
             (State::Skipped, _) => Intent::Keep(KeepReason::Skipped),
             (State::Frozen, _) => Intent::Keep(KeepReason::Frozen),
             _ if has_lost_policy && !placed.follows_release => Intent::Keep(KeepReason::NoPolicy),
             _ if is_dependency && self.may_belong_to_a_chart(cluster, "") => Intent::Keep(KeepReason::ChartUnrendered),
-            _ if is_dependency => remove(awaits_newer_workload()),
+            _ if is_dependency => remove_after(newer_workload()),
             (State::Unclaimed, _) => Intent::Keep(KeepReason::NoPolicy),
             (_, Some(task)) if task.purge_mode == PurgeMode::Directly => remove(false),
             (_, Some(_)) => Intent::Keep(KeepReason::Evicting),
             _ if is_unscheduled => Intent::Keep(KeepReason::Unschedulable),
-            _ if is_displaced => remove(self.awaits_stand_in(variant, cluster, copy)),
-            _ => remove(is_moving || !self.is_replaced(variant) || awaits_newer_workload()),
+            _ if is_displaced => remove_after(self.awaited_stand_in(variant, cluster, copy)),
+            _ if is_moving || !self.is_replaced(variant) => remove(true),
+            _ => remove_after(newer_workload()),
         }
+    }
+
+    /// `awaited` is a workload on the same cluster. It may never come up while this one runs, as when both need one port.
+    fn remove_after(&self, awaited: Option<Identity>, reason: RemoveReason, cluster: &str) -> Intent {
+        let cx = self.cx;
+        let is_overdue = |successor: &Identity| {
+            let created = cx.copy(cluster, successor).and_then(|copy| copy.created);
+            created.is_some_and(|created| cx.is_due(after(created, cx.settings().moves.stuck_after.0)))
+        };
+        let awaits_replacement = awaited.is_some();
+        Intent::Remove(Removing { reason, awaits_replacement, stuck_on: awaited.filter(is_overdue).map(Box::new) })
     }
 
     fn original_of(&self, variant: &RenderedVariant, cluster: &str) -> Option<&RenderedVariant> {
@@ -138,23 +152,29 @@ impl Pruner<'_> {
         serves(&self.identity.kind) && copy.serves_more_than(0) && self.cx.settings().moves.make_before_break
     }
 
-    fn awaits_stand_in(&self, variant: &RenderedVariant, cluster: &str, copy: &ObservedObject) -> bool {
-        let Some(stand_in) = variant.stand_in_on(self.cx, self.renders, cluster) else { return false };
-        stand_in.work.is_none() || self.must_serve_on(copy) && !stand_in.is_up(self.cx)
+    fn awaited_stand_in(&self, variant: &RenderedVariant, cluster: &str, copy: &ObservedObject) -> Option<Identity> {
+        let stand_in = variant.stand_in_on(self.cx, self.renders, cluster)?;
+        let is_awaited = stand_in.work.is_none() || self.must_serve_on(copy) && !stand_in.is_up(self.cx);
+        is_awaited.then(|| stand_in.identity.clone())
     }
 
-    /// For a workload that the cluster's render no longer has: whether one that came to its release later is not up.
-    fn awaits_newer_workload(&self, cluster: &str, copy: &ObservedObject) -> bool {
+    /// For a workload that the cluster's render no longer has: the last one to come to its release later that is not up.
+    fn newer_workload(&self, cluster: &str, copy: &ObservedObject) -> Option<Identity> {
         let cx = self.cx;
         if copy.stamp.release.is_empty() || !self.must_serve_on(copy) {
-            return false;
+            return None;
         }
+        let mut awaited = Vec::new();
         let objects = self.renders.tagged(cx, Topic::Release(&copy.stamp.release));
-        objects.filter(|(identity, _)| serves(&identity.kind)).any(|(identity, rendered)| {
-            let Some(work) = rendered.works.get(cluster) else { return false };
-            let is_newer = cx.copy(cluster, identity).is_none_or(|other| other.created > copy.created);
-            is_newer && !Wanted { cluster, identity, work: Some(work) }.is_up(cx)
-        })
+        for (identity, rendered) in objects.filter(|(identity, _)| serves(&identity.kind)) {
+            let Some(work) = rendered.works.get(cluster) else { continue };
+            let other = cx.copy(cluster, identity);
+            let is_newer = other.is_none_or(|other| other.created > copy.created);
+            if is_newer && !(Wanted { cluster, identity, work: Some(work) }).is_up(cx) {
+                awaited.push((other.is_none(), other.and_then(|other| other.created), &**identity));
+            }
+        }
+        awaited.into_iter().max().map(|(.., identity)| identity.clone())
     }
 
     /// A move rests on the receivers' own word that they have the template.
@@ -176,9 +196,10 @@ impl Pruner<'_> {
 /// Of several variants' intents for one copy, the most cautious wins.
 fn order_of_caution(intent: &Intent) -> u8 {
     match intent {
+        Intent::Remove(Removing { stuck_on: Some(_), .. }) => 2,
         Intent::Remove(Removing { awaits_replacement: true, .. }) => 1,
-        Intent::Remove(Removing { reason: RemoveReason::Evicted(_), .. }) => 3,
-        Intent::Remove(_) => 2,
+        Intent::Remove(Removing { reason: RemoveReason::Evicted(_), .. }) => 4,
+        Intent::Remove(_) => 3,
         _ => 0,
     }
 }

@@ -87,7 +87,8 @@ pub fn candidates(view: ClusterView) -> Candidates {
     for (decided, intent, copy) in view.intents() {
         if let Intent::Remove(removing) = intent {
             let awaited = removing.awaits_replacement.then(|| "its replacement".to_owned());
-            let candidate = Candidate { decided, copy, reason: removing.reason, is_kept: false, hold: None, awaited };
+            let hold = removing.stuck_on.as_ref().map(|successor| BrakeReason::NotReplaced(successor.to_string()));
+            let candidate = Candidate { decided, copy, reason: removing.reason, is_kept: false, hold, awaited };
             candidates.insert(&decided.identity, candidate);
         }
     }

@@ -167,7 +167,7 @@ fn leave_unhealthy_copies(scheduler: &mut Scheduler) {
     let mut clusters = BTreeSet::new();
     for target in targets.iter_mut() {
         let Some(member) = cx.fleet().get(&target.name) else { continue };
-        if !member.is_answering() || !member.is_listed() {
+        if !member.is_answering() || !member.is_listed() || staged.may_run_unseen(cx, &member.id) {
             continue;
         }
         let copy = cx.copy(&member.id, staged.identity_on(&member.id));

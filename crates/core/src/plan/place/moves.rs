@@ -39,7 +39,7 @@ pub fn keep_serving_replicas(scheduler: &mut Scheduler, before: &Shares) -> BTre
         let share = shares.get(name).copied().unwrap_or(0);
         let assumed = earlier.as_ref().and_then(|earlier| earlier.from.get(name)).or(before.get(name)).copied();
         let identity = scheduler.staged.identity_on(name);
-        let has_reported = member.can_tell_of(&identity.kind);
+        let has_reported = member.can_tell_of(&identity.kind) && !scheduler.staged.may_run_unseen(cx, name);
         let running = match cx.copy(name, identity) {
             _ if !has_reported => assumed,
             Some(copy) if scheduler.staged.has_scheduled(name, &copy.stamp) && copy.serves_more_than(share) => {

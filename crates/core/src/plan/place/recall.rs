@@ -185,6 +185,13 @@ fn recall(
         state = State::Frozen;
         cx.mark_pending();
     }
+    if state == State::Bound
+        && !has_previous
+        && let Some(cluster) = cluster_with_unseen_share(cx, interpreted)
+    {
+        state = State::Frozen;
+        interpreted.staged.report_unseen(cx, cluster);
+    }
     let mut workload = interpreted.workload().cloned();
     if interpreted.staged.is_retired() && has_previous {
         workload =
@@ -234,6 +241,7 @@ fn last_binding(cx: &Reads, interpreted: &Interpreted, stored: Option<&Binding>,
     // Until every member has reported, the copies seen so far would pass for the whole placement.
     if is_doubtful
         && !fleet.is_awaiting
+        && cluster_with_unseen_share(cx, interpreted).is_none()
         && let Some(rebuilt) = rebuild(cx, interpreted, is_only_variant)
     {
         let is_newer = rebuilt.is_division && !is_overtaken(&rebuilt.binding, interpreted);
@@ -250,6 +258,14 @@ fn last_binding(cx: &Reads, interpreted: &Interpreted, stored: Option<&Binding>,
         evictions.retain(|eviction| fleet.get(&eviction.from_cluster).is_some());
     }
     binding
+}
+
+/// A cluster whose part of the placement may be stamped on a stand-in that cannot be identified just now.
+fn cluster_with_unseen_share<'a>(cx: &'a Reads, interpreted: &Interpreted) -> Option<&'a str> {
+    let mut names = cx.fleet().members.iter().map(|member| &*member.id);
+    names.find(|name| {
+        interpreted.staged.possible_stand_ins(cx, name).iter().any(|copy| !copy.stamp.placement.is_empty())
+    })
 }
 
 /// The count that a template from an earlier revision was last scaled to.

@@ -125,7 +125,10 @@ impl Scheduler<'_> {
         let terms = self.policy.spec.placement.terms();
         for member in targets.iter().filter_map(|target| fleet.get(&target.name)) {
             let is_allowed = terms.iter().any(|term| schedule::tier_of(term, &member.cluster).is_ok());
-            if !is_allowed && self.cx.copy(&member.id, self.staged.identity_on(&member.id)).is_none() {
+            if !is_allowed
+                && self.cx.copy(&member.id, self.staged.identity_on(&member.id)).is_none()
+                && !self.staged.may_run_unseen(self.cx, &member.id)
+            {
                 self.unvouched.insert(member.id.clone());
             }
         }

@@ -62,6 +62,34 @@ impl<'a> Sequencer<'a> {
         Some(work)
     }
 
+    /// An object that is in place waits for nothing, so this would otherwise first show when it has to fail over.
+    pub fn warn_of_unknown_results(&self, rendered: &Rendered) {
+        let cx = self.cx;
+        for dependant in rendered.variants.iter().map(RenderedVariant::claimed) {
+            for prerequisite in dependant.template.prerequisites() {
+                for (job, variant) in self.named_by(&prerequisite) {
+                    let identity = &variant.claimed().key.identity;
+                    if !identity.kind.is_job() || !cx.has_any_copy(&dependant.key.identity) {
+                        continue;
+                    }
+                    for cluster in variant.to.clusters() {
+                        let work = work_after_hooks(cx, self.hooks, identity, job, cluster);
+                        let wanted = Wanted { cluster, identity, work: work.as_deref() };
+                        if !wanted.is_up(cx) && wanted.current_copy(cx).is_some_and(ObservedObject::has_ended_unseen) {
+                            let cause = format!(
+                                "its next write, even in a failover, will wait for {identity}, whose result on {cluster} \
+                                 is not known"
+                            );
+                            let hint =
+                                "change the Job's spec to run it again, or take it out of flotilla.dev/depends-on";
+                            dependant.warn(cx, Code::PrerequisiteBlocked, cause, hint);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     /// A workload outside a rollout can share a ConfigMap with one inside it. Its pods could not start without that.
     fn withheld_reference(&self, rendered: &Rendered, cluster: &str) -> Option<&'a Identity> {
         if !self.cx.fleet().is_online {

@@ -340,3 +340,31 @@ fn an_ordinary_object_that_is_also_a_hook_is_applied_in_that_hooks_turn_and_stay
     shop.lab.member("a").delete_by_hand("account");
     assert_eq!(shop.log(), "create account");
 }
+
+#[test]
+fn an_unknown_result_is_reported_before_its_dependant_needs_a_write() {
+    let web = annotated(workload("web", "v1", 1), crate::api::marks::DEPENDS_ON, "Job/migrate");
+    let mut lab = Lab::new(&["a"]);
+    lab.push("shop", &deployed(&[web, job("migrate", "v1")], ""));
+    assert_eq!(lab.log_after(6, "a"), "create migrate, create web");
+    let member = lab.member("a");
+    let migrate = Identity::of(member.find("migrate").unwrap());
+    member.collect("migrate");
+    lab.run(2);
+    assert_eq!(lab.plan().problems, []);
+    lab.member("a").edit_copy(&migrate, |copy| copy.status = Value::Null);
+    assert_eq!(lab.log_after(2, "a"), "");
+    assert_says(lab.plan(), "will wait for Job default/migrate, whose result on a is not known");
+}
+
+#[test]
+fn an_ordinary_object_takes_the_events_of_all_its_hooks_and_the_lowest_weight() {
+    use crate::api::release::{Hook, merge_with_hook};
+    let mut merged = object("ServiceAccount", "account");
+    for (events, weight) in [("pre-install", "-5"), ("pre-upgrade,pre-install", "3"), ("post-install", "-9")] {
+        let twin = weighing(annotated(object("ServiceAccount", "account"), "helm.sh/hook", events), weight);
+        merged = merge_with_hook(&merged, &twin).unwrap();
+    }
+    let hook = Hook::merged_into(&merged).unwrap();
+    assert_eq!((hook.events.join(","), hook.weight), (BEFORE.into(), -5));
+}

@@ -91,8 +91,7 @@ fn a_workload_that_every_cluster_renames_is_still_divided() {
 
 #[test]
 fn a_standby_gets_its_own_render_only_on_failover() {
-    let ordered = "clusterAffinities: [{affinityName: one, clusterNames: [a]}, {affinityName: two, clusterNames: [b]}]";
-    let mut lab = lab_with(ordered, &on_b(NAME, "site"));
+    let mut lab = lab_with(A_FIRST, &on_b(NAME, "site"));
     assert_eq!(both(&lab), [ORIGINAL, ""]);
     lab.member("a").is_down = true;
     lab.run(10);
@@ -103,9 +102,8 @@ fn a_standby_gets_its_own_render_only_on_failover() {
 
 #[test]
 fn a_stand_in_serves_through_a_drain_or_a_move_until_the_original_is_healthy() {
-    let first_b = "clusterAffinities: [{affinityName: one, clusterNames: [b]}, {affinityName: two, clusterNames: [a]}]";
     for is_drain in [true, false] {
-        let mut lab = lab_with(first_b, &on_b(NAME, "site"));
+        let mut lab = lab_with(B_FIRST, &on_b(NAME, "site"));
         assert_eq!(both(&lab), ["", RENAMED]);
         lab.member("a").slow.insert("web".into());
         if is_drain {
@@ -165,4 +163,94 @@ fn a_cluster_that_a_rollout_holds_back_keeps_its_stand_in() {
     lab.decide("default/r", RolloutStatus::promotion);
     assert_eq!(lab.log_after(10, "b"), "update site");
     assert_eq!(lab.state("default/r"), RolloutState::Complete);
+}
+
+const B_FIRST: &str =
+    "clusterAffinities: [{affinityName: one, clusterNames: [b]}, {affinityName: two, clusterNames: [a]}]";
+const A_FIRST: &str =
+    "clusterAffinities: [{affinityName: one, clusterNames: [a]}, {affinityName: two, clusterNames: [b]}]";
+
+/// Gives b a render of its own, which a test can hold up by the tag `for-b`.
+fn renamed_and_tagged() -> Vec<Value> {
+    [on_b(NAME, "site"), vec![overriding("tag", &shop(""), "b", "/spec/values/tag", "for-b".into())]].concat()
+}
+
+fn drain_b(lab: &mut Lab) {
+    lab.push("clusters/b", &[cluster("b", "taints: [{key: drain, effect: NoExecute}]")]);
+}
+
+/// Whether the binding of `web` still has b give way to another cluster.
+fn is_leaving_b(lab: &Lab) -> bool {
+    let (_, bound) = lab.plan().bindings.iter().find(|(key, _)| &*key.identity.name == "web").unwrap();
+    let spec = &bound.binding.spec;
+    spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == "b")
+        || spec.moving.as_ref().is_some_and(|moving| moving.from.contains_key("b"))
+}
+
+#[test]
+fn a_missing_render_does_not_end_the_eviction_of_a_stand_in() {
+    for fails in [true, false] {
+        let mut lab = lab_with(B_FIRST, &renamed_and_tagged());
+        lab.member("a").slow.insert("web".into());
+        drain_b(&mut lab);
+        lab.run(6);
+        // The base render is that of the first cluster, with no overrides, so it is not held up.
+        let charts = lab.charts();
+        if fails { &mut charts.failing } else { &mut charts.pending }.insert("for-b".into());
+        lab.run(4);
+        assert!(is_leaving_b(&lab), "fails: {fails}");
+        lab.charts().failing.clear();
+        lab.charts().pending.clear();
+        lab.run(6);
+        assert_eq!(both(&lab), [ORIGINAL, RENAMED], "fails: {fails}");
+        lab.member("a").slow.clear();
+        lab.run(8);
+        assert_eq!(both(&lab), [ORIGINAL, ""], "fails: {fails}");
+    }
+}
+
+#[test]
+fn a_lost_binding_is_not_rebuilt_without_the_share_of_an_unidentified_stand_in() {
+    let mut lab = lab_with(EVENLY, &renamed_and_tagged());
+    lab.log_after(1, "a");
+    lab.restart();
+    lab.observed.bindings.clear();
+    lab.charts().failing.insert("for-b".into());
+    assert_eq!(lab.log_after(5, "a"), "");
+    assert_says(lab.plan(), "it is not known whether b runs it under another name");
+    lab.charts().failing.clear();
+    assert_eq!(lab.log_after(5, "a"), "");
+    assert_eq!(both(&lab), [ORIGINAL, RENAMED].map(|contents| contents.replace('4', "2")));
+}
+
+#[test]
+fn a_cluster_that_is_held_back_is_drained_by_the_name_that_it_runs() {
+    let stages = "stages: [{name: canary, clusterAffinity: {clusterNames: [a]}}, {name: rest, manual: true}]";
+    let mut lab = lab_with(EVENLY, &on_b(NAME, "site"));
+    lab.push("rollout", &[staging("r", &[shop("")], stages)]);
+    lab.run(6);
+    lab.write("overrides", &on_b(NAME, "portal"));
+    lab.push("shop", &deployed(&[shop("v2")], &format!("placement: {{{EVENLY}}}")));
+    lab.run(10);
+    lab.member("a").slow.insert("web".into());
+    drain_b(&mut lab);
+    lab.run(6);
+    assert!(is_leaving_b(&lab));
+    assert_eq!(lab.images("site"), "b=v1");
+}
+
+#[test]
+fn a_workload_whose_replacement_stays_unhealthy_is_held_for_an_approval() {
+    let renamed = on_b(NAME, "site");
+    for (before, after, old, new) in [(&[][..], &renamed[..], "web", "site"), (&renamed[..], &[][..], "site", "web")] {
+        let mut lab = lab_with("", before);
+        lab.member("b").slow.insert(new.into());
+        lab.push("overrides", after);
+        lab.log_after(50, "b");
+        assert!(lab.held("b").is_empty());
+        assert_eq!(lab.log_after(15, "b"), "");
+        assert_eq!(lab.held("b"), [(old, BrakeReason::NotReplaced(format!("Deployment default/{new}")))].into());
+        lab.approve(|name| name == old);
+        assert_eq!(lab.log_after(5, "b"), format!("delete {old}"));
+    }
 }

@@ -89,7 +89,7 @@ fn a_required_value_may_come_from_overrides_alone() {
 
     lab.push("overrides", &[tagging(&shop, "b"), tagging(&shop, "c")]);
     lab.run(4);
-    assert_eq!(lab.images("web"), "b=for-b c=for-c");
+    assert_eq!(lab.images("web"), "");
     assert_eq!(errors(&lab).len(), 1);
     assert_says(lab.plan(), "does not render for a: a tag is required");
 
@@ -98,6 +98,46 @@ fn a_required_value_may_come_from_overrides_alone() {
     assert_eq!(lab.images("web"), "a=for-a b=for-b c=for-c");
     assert_eq!(placed(lab.plan(), "web"), "a=2 b=2 c=2");
     assert_eq!(lab.plan().problems, []);
+}
+
+#[test]
+fn a_divided_count_from_overrides_alone_must_be_the_same_for_every_cluster() {
+    let shop = release("shop", "", &[workload("web", "TAG", 2), config_map("settings", "")]);
+    let count = "/spec/values/objects/0/spec/replicas";
+    let setting =
+        |cluster: &str, path: &str, value: Value| overriding(&format!("set-{cluster}"), &shop, cluster, path, value);
+    let many = |cluster: &str| setting(cluster, count, 20.into());
+    for (changed, cause) in [
+        (vec![many("a")], "different counts: 2 for b, 20 for a"),
+        (vec![setting("a", "/spec/no/such/field", 1.into())], "plaintext fails on"),
+        (vec![setting("a", "/spec/values/without", "web".into()), many("b")], "different counts: none for a, 20 for b"),
+        (vec![many("a"), setting("b", "/spec/values/without", "web".into())], "different counts: none for b, 20 for a"),
+    ] {
+        let mut lab = Lab::new(&["a", "b"]);
+        lab.write("tags", &[tagging(&shop, "a"), tagging(&shop, "b")]);
+        lab.write("counts", &[many("a"), many("b")]);
+        lab.push("shop", &deployed(std::slice::from_ref(&shop), &format!("placement: {{{EVENLY}}}")));
+        lab.log_after(4, "a");
+        lab.log_after(0, "b");
+        assert_eq!(placed(lab.plan(), "web"), "a=10 b=10");
+        lab.push("counts", &changed);
+        assert_eq!([lab.log_after(6, "a"), lab.log_after(0, "b")], ["", ""], "{cause}");
+        assert_says(lab.plan(), cause);
+        lab.push("counts", &[many("a"), many("b")]);
+        assert_eq!([lab.log_after(6, "a"), lab.log_after(0, "b")], ["", ""], "{cause}");
+        assert_eq!(lab.plan().problems, []);
+    }
+}
+
+#[test]
+fn clusters_that_agree_on_a_count_may_differ_in_its_workloads_name() {
+    let shop = release("shop", "", &[workload("web", "TAG", 6)]);
+    let rename = overriding("name", &shop, "b", "/spec/values/objects/0/metadata/name", "site".into());
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.write("overrides", &[tagging(&shop, "a"), tagging(&shop, "b"), rename]);
+    lab.push("shop", &deployed(&[shop], &format!("placement: {{{EVENLY}}}")));
+    lab.run(4);
+    assert_eq!([lab.contents("a"), lab.contents("b")], ["Deployment default/web=3", "Deployment default/site=3"]);
 }
 
 #[test]
@@ -161,6 +201,17 @@ fn a_crd_counts_only_where_it_is_placed_and_once_its_chart_has_it() {
     assert_says(lab.plan(), "does not render for b: an API is missing");
 }
 
+#[test]
+fn a_chart_that_can_do_without_a_promised_api_is_not_told_of_it() {
+    let mut app = release("app", "v1", &[workload("web", "TAG", 1)]);
+    app["spec"]["values"]["prefers"] = "example.com/v1/Widget".into();
+    let mut lab = Lab::new(&["a"]);
+    lab.write("app", &deployed(&[annotated(app, crate::api::marks::DEPENDS_ON, "HelmRelease/operator")], ""));
+    lab.push("operator", &deployed(&[release("operator", "v1", &[widget_crd()])], ""));
+    lab.run(8);
+    assert_eq!(lab.images("web"), "a=v1");
+}
+
 const EVERYTHING: &str = "resourceSelectors: [{apiVersion: '*', kind: '*'}]";
 
 #[test]
@@ -181,6 +232,31 @@ fn a_policy_for_every_kind_places_all_that_its_folder_holds() {
     lab.run(8);
     assert_eq!(lab.contents("a"), "Service default/front");
     assert_eq!(lab.contents("b"), "ConfigMap default/settings, Deployment default/web=1");
+}
+
+#[test]
+fn a_suspended_policy_for_every_kind_holds_only_its_own_deletions() {
+    let by_labels = "resourceSelectors: [{apiVersion: '*', kind: '*', labelSelector: {matchLabels: {team: shop}}}]";
+    for (selectors, path) in [(EVERYTHING, Some("shop")), (by_labels, None)] {
+        let all = |more: &str| {
+            let all = policy("all", &format!("{selectors}{more}"));
+            [path.map_or(all.clone(), |path| annotated(all, crate::api::marks::PATH, path))]
+        };
+        let mut inside = config_map("inside", "");
+        inside["metadata"]["labels"] = json!({"team": "shop"});
+        let mut lab = Lab::new(&["a"]);
+        lab.write("stays", &deployed(&[config_map("stays", "")], ""));
+        lab.write("shop/more", &[inside]);
+        lab.write("other/more", &deployed(&[config_map("outside", "")], ""));
+        lab.push("policy", &all(""));
+        lab.log_after(4, "a");
+        lab.push("policy", &all(", suspension: {dispatching: true}"));
+        lab.run(4);
+        lab.write("shop/more", &[]);
+        lab.push("other/more", &[]);
+        assert_eq!(lab.log_after(4, "a"), "delete outside");
+        assert_eq!(lab.held("a"), [("inside", BrakeReason::Suspended)].into());
+    }
 }
 
 #[test]

@@ -14,7 +14,8 @@ use crate::json::{items, text};
 pub const OLD_KUBERNETES: &str = "v1.20.0";
 
 /// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`. An
-/// empty tag is refused, and so is a cluster that is not promised the API in `values.needs`.
+/// empty tag is refused, and so is a cluster that is not promised the API in `values.needs`. One that is
+/// promised the API in `values.prefers` gets the tag `promised`.
 #[derive(Default)]
 pub struct FakeCharts {
     /// The releases and the tags that do not finish rendering.
@@ -47,6 +48,8 @@ impl Charts for FakeCharts {
         if spec.values.get("needs").is_some_and(|api| !promised_apis.contains(text(api))) {
             return Progress::Failed("an API is missing".into());
         }
+        let is_preferred = spec.values.get("prefers").is_some_and(|api| promised_apis.contains(text(api)));
+        let tag = if is_preferred { "promised" } else { tag };
         let mut manifests = String::new();
         for object in items(&spec.values["objects"]) {
             if spec.values.get("without") != Some(&object["metadata"]["name"]) {
