@@ -38,11 +38,7 @@ impl Pruner<'_> {
         if variants.is_empty() {
             return match self.doubt(cluster, &copy.stamp.release).or_else(|| self.locked_successor(cluster)) {
                 Some(reason) => Intent::Keep(reason),
-                None => {
-                    // The gate finds the successor of a workload that was scheduled, but not that of a stand-in.
-                    let awaited = if copy.stamp.dependency { self.newer_workload(cluster, copy) } else { None };
-                    self.remove_after(awaited, RemoveReason::LeftGit, cluster)
-                }
+                None => self.remove_with_no_template(cluster, copy),
             };
         }
         let is_meant_for_here = |variant: &&&RenderedVariant| {
@@ -56,6 +52,40 @@ impl Pruner<'_> {
         let relevant = own.map_or(&variants[..], std::slice::from_ref);
         let intents = relevant.iter().map(|variant| self.intent_under(variant, cluster, copy));
         intents.min_by_key(order_of_caution).unwrap_or(Intent::Keep(KeepReason::Frozen))
+    }
+
+    /// The gate finds the successor of a workload that was scheduled, but not that of a stand-in.
+    fn remove_with_no_template(&self, cluster: &str, copy: &ObservedObject) -> Intent {
+        let reason = RemoveReason::LeftGit;
+        if !copy.stamp.dependency {
+            return self.remove_after(None, reason, cluster);
+        }
+        match self.workload_elsewhere(cluster, copy) {
+            Some((awaited, other_cluster)) => self.remove_after(Some(awaited), reason, other_cluster),
+            None => self.remove_after(self.newer_workload(cluster, copy), reason, cluster),
+        }
+    }
+
+    /// A release that has left a cluster is not rendered for it, so nothing says whose place a stand-in took there. Returns
+    /// any of the release's workloads that is not up, with its cluster.
+    fn workload_elsewhere(&self, cluster: &str, copy: &ObservedObject) -> Option<(Identity, &str)> {
+        let cx = self.cx;
+        if copy.stamp.release.is_empty() || !self.must_serve_on(copy) {
+            return None;
+        }
+        let mut awaited = None;
+        let objects = self.renders.tagged(cx, Topic::Release(&copy.stamp.release));
+        for (identity, rendered) in objects.filter(|(identity, _)| serves(&identity.kind)) {
+            for (other, work) in rendered.works.iter() {
+                if **other == *cluster {
+                    return None;
+                }
+                if !cx.fleet().is_down(other) && !(Wanted { cluster: other, identity, work: Some(work) }).is_up(cx) {
+                    awaited.get_or_insert((Identity::clone(identity), &**other));
+                }
+            }
+        }
+        awaited
     }
 
     /// If members and the repository disagree on a kind's scope, one object goes by two identities.
@@ -131,7 +161,7 @@ impl Pruner<'_> {
         }
     }
 
-    /// `awaited` is a workload on the same cluster. It may never come up while this one runs, as when both need one port.
+    /// `awaited` is a workload on `cluster`. It may never come up while this one runs, as when both need one port.
     fn remove_after(&self, awaited: Option<Identity>, reason: RemoveReason, cluster: &str) -> Intent {
         let cx = self.cx;
         let is_overdue = |successor: &Identity| {

@@ -101,6 +101,18 @@ fn a_standby_gets_its_own_render_only_on_failover() {
 }
 
 #[test]
+fn a_stand_in_on_a_cluster_that_its_policy_drops_serves_until_the_original_is_healthy() {
+    let mut lab = lab_with("clusterAffinity: {clusterNames: [b]}", &on_b(NAME, "site"));
+    lab.member("a").slow.insert("web".into());
+    lab.push("shop", &deployed(&[shop("v1")], "placement: {clusterAffinity: {clusterNames: [a]}}"));
+    lab.run(8);
+    assert_eq!(both(&lab), [ORIGINAL, RENAMED]);
+    lab.member("a").slow.clear();
+    lab.run(8);
+    assert_eq!(both(&lab), [ORIGINAL, ""]);
+}
+
+#[test]
 fn a_stand_in_serves_through_a_drain_or_a_move_until_the_original_is_healthy() {
     for is_drain in [true, false] {
         let mut lab = lab_with(B_FIRST, &on_b(NAME, "site"));
@@ -188,24 +200,28 @@ fn is_leaving_b(lab: &Lab) -> bool {
 }
 
 #[test]
-fn a_missing_render_does_not_end_the_eviction_of_a_stand_in() {
-    for fails in [true, false] {
+fn a_missing_render_ends_neither_the_eviction_nor_the_move_of_a_stand_in() {
+    for (is_drain, fails) in [(true, true), (true, false), (false, true), (false, false)] {
         let mut lab = lab_with(B_FIRST, &renamed_and_tagged());
         lab.member("a").slow.insert("web".into());
-        drain_b(&mut lab);
+        if is_drain {
+            drain_b(&mut lab);
+        } else {
+            lab.push("shop", &deployed(&[shop("v1")], &format!("placement: {{{A_FIRST}}}")));
+        }
         lab.run(6);
         // The base render is that of the first cluster, with no overrides, so it is not held up.
         let charts = lab.charts();
         if fails { &mut charts.failing } else { &mut charts.pending }.insert("for-b".into());
         lab.run(4);
-        assert!(is_leaving_b(&lab), "fails: {fails}");
+        assert!(is_leaving_b(&lab), "drain: {is_drain}, fails: {fails}");
         lab.charts().failing.clear();
         lab.charts().pending.clear();
         lab.run(6);
-        assert_eq!(both(&lab), [ORIGINAL, RENAMED], "fails: {fails}");
+        assert_eq!(both(&lab), [ORIGINAL, RENAMED], "drain: {is_drain}, fails: {fails}");
         lab.member("a").slow.clear();
         lab.run(8);
-        assert_eq!(both(&lab), [ORIGINAL, ""], "fails: {fails}");
+        assert_eq!(both(&lab), [ORIGINAL, ""], "drain: {is_drain}, fails: {fails}");
     }
 }
 
