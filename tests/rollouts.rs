@@ -58,6 +58,17 @@ fn decide(world: &World, verb: &str) {
 }
 
 #[test]
+fn sync_waits_for_a_near_deadline_beside_an_error() {
+    let world = staged(&format!("{STAGES}, deadline: 15s, onFailure: Rollback"));
+    let unplaceable = config_map("unplaceable", "v");
+    let nowhere = named_policy(&unplaceable, "placement: {clusterAffinity: {clusterNames: [nowhere]}}");
+    world.write("unplaceable.json", &[unplaceable, nowhere]);
+    deploy(&world, "broken");
+    world.sync(&[]).exits(1).says("unplaceable").says("is rolled back");
+    assert_eq!(images(&world), ["v1", "v1", "v1"]);
+}
+
+#[test]
 fn a_bad_image_reaches_the_canary_only_and_its_fix_passes_every_stage_in_order() {
     let mut world = staged(&format!("{STAGES}, deadline: 15s, onFailure: Rollback"));
     let told = Arc::new(Mutex::new(Vec::new()));

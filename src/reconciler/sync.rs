@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use flotilla_cluster::applier::writer::Writer;
 use flotilla_core::api::approval::{Approval, Deletion};
+use flotilla_core::api::progress::RolloutState;
 use flotilla_core::problem::{Problem, printable};
 use flotilla_core::published::Status;
 use flotilla_core::time::Timestamp;
@@ -26,6 +27,8 @@ use super::state::event::{Event, FleetEvent};
 
 /// How long `sync` waits for a change's turn when an error may be what keeps it waiting.
 const PATIENCE_BESIDE_ERROR: Duration = Duration::from_secs(5);
+/// A rollout's deadline leaves a cluster this long after a start, so a `sync` that ends sooner could never enforce it.
+const NEAR_DEADLINE: Duration = Duration::from_secs(60);
 /// How often the status is read while another process deploys.
 const FOLLOW_PAUSE: Duration = Duration::from_secs(1);
 
@@ -164,7 +167,9 @@ impl<Stop: Future<Output = ()>> Attempt<'_, Stop> {
         let awaits_turn = round.is_waiting && !has_error;
         let may_become_healthy = !summary.healthy && !has_error;
         let awaits_health = self.wait_for_health && (may_become_healthy || round.may_yet_recover);
-        awaits_turn || awaits_health
+        let is_rolling = summary.rollouts.values().any(|rollout| rollout.state == RolloutState::Progressing);
+        let has_near_timer = round.snapshot.plan.wake_at.is_some_and(|time| time <= Timestamp::now() + NEAR_DEADLINE);
+        awaits_turn || awaits_health || is_rolling && has_near_timer
     }
 
     async fn is_stopped_while_waiting(&mut self) -> bool {
