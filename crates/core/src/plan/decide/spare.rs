@@ -157,8 +157,15 @@ impl Pruner<'_> {
             _ if is_unscheduled => Intent::Keep(KeepReason::Unschedulable),
             _ if is_displaced => remove_after(self.awaited_stand_in(variant, cluster, copy)),
             _ if is_moving || !self.is_replaced(variant) => remove(true),
+            _ if reason == RemoveReason::Moved && self.may_await_withheld_successor(cluster, copy) => remove(true),
             _ => remove_after(newer_workload()),
         }
+    }
+
+    /// A change of placement is not staged, but the new workload that is to serve in this one's place may be.
+    fn may_await_withheld_successor(&self, cluster: &str, copy: &ObservedObject) -> bool {
+        let here = Topic::NamespaceOn(&self.identity.namespace, cluster);
+        self.must_serve_on(copy) && self.renders.tagged(self.cx, here).any(|(identity, _)| serves(&identity.kind))
     }
 
     /// `awaited` is a workload on `cluster`. It may never come up while this one runs, as when both need one port.

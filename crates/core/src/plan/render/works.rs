@@ -33,8 +33,8 @@ use crate::vault::Locked;
 
 pub type Renders = Table<ObjectId, Arc<Rendered>>;
 
-/// Topics: its release and that release's name, its own name if it has left Git, [`withheld`], and its kind in its namespace if it
-/// cannot be decrypted.
+/// Topics: its release and that release's name, its own name if it has left Git, [`withheld`], its namespace
+/// on each cluster that it is withheld from, and its kind in its namespace if it cannot be decrypted.
 #[derive(PartialEq)]
 pub struct Rendered {
     pub variants: Box<[RenderedVariant]>,
@@ -97,8 +97,8 @@ impl Row for Rendered {
             if variant.to.placed.staged().is_retired() {
                 topics.push(Topic::Name(&identity.name));
             }
-            if variant.to.placed.staged().pins().any(|(cluster, _)| variant.is_withheld_from(cluster)) {
-                topics.push(withheld(identity));
+            for (cluster, _) in variant.to.placed.staged().pins().filter(|(name, _)| variant.is_withheld_from(name)) {
+                topics.extend([withheld(identity), Topic::NamespaceOn(&identity.namespace, cluster)]);
             }
             if is_locked {
                 topics.push(Topic::KindIn(&identity.kind, &identity.namespace));

@@ -187,3 +187,22 @@ fn a_workload_outside_the_rollout_waits_for_a_config_map_that_the_rollout_withho
     lab.run(20);
     assert_eq!([lab.images("web"), lab.images("api")], ["a=v2 b=v2"; 2]);
 }
+
+#[test]
+fn a_workload_leaves_a_frozen_cluster_only_when_a_new_one_may_take_its_place() {
+    let on = |name: &str, clusters: &str| {
+        deployed(&[workload(name, "v1", 2)], &format!("placement: {{clusterAffinity: {{clusterNames: [{clusters}]}}}}"))
+    };
+    let window = "windows: [{kind: Deny, schedule: '0 0 * * *', duration: 12h, clusterAffinity: {clusterNames: [b]}}]";
+    let mut lab = Lab::new(&["a", "b"]);
+    lab.push("web", &on("web", "a, b"));
+    lab.run(4);
+    lab.push("freeze", &[staging("freeze", &[], window)]);
+    lab.run(6);
+    lab.push("web", &[on("web", "a"), on("web-b", "b")].concat());
+    lab.run(8);
+    assert_eq!([lab.images("web"), lab.images("web-b")], ["a=v1 b=v1", ""]);
+    lab.push("freeze", &[]);
+    lab.run(8);
+    assert_eq!([lab.images("web"), lab.images("web-b")], ["a=v1", "b=v1"]);
+}

@@ -175,7 +175,10 @@ fn an_install_a_removal_and_a_chart_that_does_not_render_are_told_apart() {
     let installed =
         ["installs app 1.0.0", ": adds app:1.0.0", "post-install: Job default/seed", "login is new, with key"];
     assert_in_order(&text_of(&[], &working), &installed);
-    assert_in_order(&text_of(&working, &[]), &["  Chart\n    removes app 1.0.0, with changes held: the revision has no templates at all\n\n"]);
+    assert_in_order(
+        &text_of(&working, &[]),
+        &["  Chart\n    removes app 1.0.0, with changes held: the revision has no templates at all\n\n"],
+    );
     assert_in_order(&text_of(&broken, &working), &["goes from a chart that does not render to app 1.0.0"]);
     for head in [&working, &broken] {
         assert!(!text_of(&working, head).contains("Release"));
