@@ -86,11 +86,8 @@ fn install_upgrade_and_remove(world: &World, chart: &str, publish: impl Fn(&str)
     let anchor = config_map("anchor", "v");
     publish("1.0.0");
     world.deploy(&[shop.clone(), anchor.clone()], EVENLY);
-    world
-        .sync(&["--wait"])
-        .exits(0)
-        .says("differs at each render, in /stringData/password")
-        .says("not run at pre-delete");
+    world.sync(&["--wait"]).exits(0);
+    assert_eq!(world.status()["problems"], json!([]), "a correct chart draws no warning");
     assert_eq!(world.replicas(&web), [Some(2); 3]);
     assert_eq!(runs(world), ["b-first", "a-second", "web"]);
     assert!(!world.members[0].has(&job("b-first", "")) && world.members[0].has(&job("a-second", "")));
@@ -117,7 +114,7 @@ fn install_upgrade_and_remove(world: &World, chart: &str, publish: impl Fn(&str)
         assert!(!member.has(&web) && !member.has(&login) && !member.has(&job("announce", "")));
         assert!(member.has(&config_map("ledger", "")));
     }
-    assert_eq!(runs(world).len(), 7);
+    assert_eq!(runs(world)[7..], ["farewell"]);
 }
 
 #[test]

@@ -107,6 +107,10 @@ impl Daemon {
         self.process.finish()
     }
 
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
     pub fn cpu(&self) -> Result<Duration> {
         usage::cpu(self.process.id())
     }

@@ -102,6 +102,9 @@ struct TrailerScope<'a> {
 impl TrailerScope<'_> {
     fn covers(&self, key: &DeletionKey, loss: &Loss) -> bool {
         let deletion = &loss.deletion;
+        if deletion.action == Action::Regenerate {
+            return false;
+        }
         // The repository does not tell what else is in a Namespace or of a CRD, or that a cluster is another's.
         let holds_others = !deletion.collateral.is_empty() && tier(&deletion.identity().kind) == Tier::Containers;
         if holds_others || self.foreign_clusters.contains(&key.cluster) {

@@ -27,6 +27,7 @@ use super::pace::Pace;
 use super::pin::Pin;
 use super::problem_log::log;
 use super::publisher::{Publisher, read_decisions};
+use super::releases::ReleaseKeeper;
 use super::revision_store::RevisionStore;
 use super::revisions::Revisions;
 use super::round::RoundOutcome;
@@ -61,6 +62,7 @@ pub struct Driver {
     script_answers: watch::Receiver<()>,
     renderer: ChartRenderer,
     rendered_charts: watch::Receiver<()>,
+    releases: ReleaseKeeper,
     cluster_listings: Option<watch::Receiver<Listing>>,
     _cluster_discovery: Option<Background>,
     sharing: Sharing,
@@ -124,6 +126,7 @@ impl Driver {
             script_answers: executor.progress(),
             executor,
             rendered_charts: renderer.progress(),
+            releases: ReleaseKeeper::new(renderer.clone(), reported.clone()),
             renderer,
             cluster_listings,
             _cluster_discovery: cluster_discovery,
@@ -179,16 +182,20 @@ impl Driver {
             match effect {
                 Effect::StartMember { api, input } => {
                     let name = api.cluster.name.clone();
+                    self.releases.start_member(&api);
                     let events = self.sync_event_sender.clone();
                     let member = Member::start(api, self.executor.clone(), input, self.reported.clone(), events);
                     self.members.insert(name, member);
                 }
                 Effect::StopMember { cluster } => {
                     self.members.remove(&cluster);
+                    self.releases.stop_member(&cluster);
                 }
                 Effect::SendInput { cluster, input } => {
                     self.members[&cluster].input.send_replace(input);
                 }
+                Effect::ReadReleases { cluster } => self.releases.read(&cluster),
+                Effect::DirectReleases { cluster, orders } => self.releases.direct(&cluster, &orders),
                 Effect::ClaimCommit { claim, commit } => claim.set_commit(&commit),
                 Effect::ShareServices(parts) => self.sharing.direct(parts),
                 Effect::UpdateSearch(snapshot) => {
@@ -250,6 +257,9 @@ impl Driver {
         if take_changed(&mut self.rendered_charts).is_some() {
             self.send(Event::Fleet(FleetEvent::ChartRendered));
         }
+        for (cluster, releases) in self.releases.take_reports() {
+            self.send(Event::Fleet(FleetEvent::ReleasesReported { cluster, releases }));
+        }
         if take_changed(&mut self.script_answers).is_some() {
             self.send(Event::Fleet(FleetEvent::ScriptAnswered));
         }
@@ -305,6 +315,7 @@ impl Driver {
     pub async fn stop(self) {
         let held = self.state.held_members();
         drop(self.members);
+        drop(self.releases);
         drop(self.sharing);
         drop(self.revision_store);
         drop(self.approval_checker);

@@ -29,6 +29,7 @@ mod pin;
 mod poller;
 mod problem_log;
 mod publisher;
+mod releases;
 mod reporters;
 mod revision_store;
 mod revisions;

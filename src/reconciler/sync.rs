@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use flotilla_cluster::applier::writer::Writer;
-use flotilla_core::api::approval::{Approval, Deletion};
+use flotilla_core::api::approval::{Action, Approval, Deletion};
 use flotilla_core::api::progress::RolloutState;
 use flotilla_core::problem::{Problem, printable};
 use flotilla_core::published::Status;
@@ -197,7 +197,8 @@ impl<Stop: Future<Output = ()>> Attempt<'_, Stop> {
             // Whoever gave the flag cannot have meant an eviction that began afterwards.
             let is_later_eviction = planned.evicted_at.is_some_and(|time| time > self.started);
             let is_approved = || self.approved.iter().any(|earlier| earlier.is_same(&planned.deletion));
-            if planned.is_approvable && !is_later_eviction && !is_approved() {
+            let is_a_deletion = planned.deletion.action != Action::Regenerate;
+            if planned.is_approvable && is_a_deletion && !is_later_eviction && !is_approved() {
                 deletions.push(planned.deletion.clone());
             }
         }

@@ -6,6 +6,7 @@ pub mod agent;
 pub mod browser;
 pub mod clusters;
 pub mod gitea;
+pub mod helm;
 pub mod http;
 pub mod manifests;
 pub mod node;

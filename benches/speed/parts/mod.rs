@@ -4,6 +4,7 @@ mod changes;
 mod dashboard;
 mod first_sync;
 mod helm;
+mod helm_runs;
 mod huge_member;
 mod idle;
 mod isolation;
@@ -47,6 +48,7 @@ pub const PARTS: &[Part] = &[
     ("scaling-apps", |fleets| fleets.without(scaling::apps)),
     ("scaling-clusters", |fleets| fleets.without(scaling::clusters)),
     ("helm", |fleets| fleets.without(helm::measure)),
+    ("helm-runs", |fleets| fleets.without(helm_runs::measure)),
     ("huge-member", |fleets| fleets.without(huge_member::measure)),
     ("many-members", |fleets| fleets.without(many_members::measure)),
     ("long-run", |fleets| fleets.without(long_run::measure)),

@@ -27,6 +27,7 @@ const CORE: &[Kind] = &[
     Kind { name: "Node", plural: "nodes", is_namespaced: false },
     Kind { name: "Pod", plural: "pods", is_namespaced: true },
     Kind { name: "ResourceQuota", plural: "resourcequotas", is_namespaced: true },
+    Kind { name: "Secret", plural: "secrets", is_namespaced: true },
 ];
 const APPS: &[Kind] = &[Kind { name: "Deployment", plural: "deployments", is_namespaced: true }];
 
@@ -67,6 +68,7 @@ pub async fn answer(
         ["version"] => return success(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.3"}).to_string()),
         ["api"] => return discovery("", CORE),
         ["apis"] => return discovery("apps", APPS),
+        ["api", "v1"] => return resource_list(CORE),
         ["api", "v1", ..] => &steps[2..],
         ["apis", "apps", "v1", ..] => &steps[3..],
         _ => return refusal(StatusCode::NOT_FOUND),
@@ -108,6 +110,12 @@ fn discovery(group: &str, kinds: &[Kind]) -> Response {
     let versions = json!([{"version": "v1", "resources": kinds.iter().map(resource).collect::<Vec<_>>()}]);
     let groups = json!([{"metadata": {"name": group}, "versions": versions}]);
     success(json!({"kind": "APIGroupDiscoveryList", "items": groups}).to_string())
+}
+
+/// The older form of discovery, for one group.
+fn resource_list(kinds: &[Kind]) -> Response {
+    let resource = |kind: &Kind| json!({"name": kind.plural, "kind": kind.name, "namespaced": kind.is_namespaced});
+    success(json!({"resources": kinds.iter().map(resource).collect::<Vec<_>>()}).to_string())
 }
 
 impl Selection {

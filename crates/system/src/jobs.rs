@@ -97,6 +97,11 @@ where
         answer
     }
 
+    /// The last answer for `key`. It starts nothing, and does not count as a use.
+    pub fn peek(&self, key: &K) -> Option<T> {
+        self.entries().get(key)?.answer.clone()
+    }
+
     /// Whether no remembered key waits for a job. An expired answer does not count until it is asked for.
     pub fn is_idle(&self) -> bool {
         !self.entries().values().any(|entry| matches!(entry.state, JobState::Running))

@@ -222,6 +222,10 @@ async fn check_member(subject: &str, api: &Api, plan: &Plan, observe_only: bool)
         }
     };
     let mut needs = BTreeSet::from(Need::basics());
+    let mut bindings = plan.bindings.values().map(|bound| &bound.binding);
+    if bindings.any(|binding| !binding.spec.release.is_empty() && binding.goes_to(&api.cluster.name)) {
+        needs.insert(Need::new("get list create update delete", "", "secrets", "kube-system"));
+    }
     let mut unserved = BTreeSet::new();
     let planned = plan.clusters.get(&api.cluster.name).into_iter().flat_map(|planned| planned.work_set.works.keys());
     for Identity { kind, namespace, .. } in planned {

@@ -8,6 +8,8 @@ use flotilla_cluster::applier::MemberInput;
 use flotilla_cluster::applier::writer::Claim;
 use flotilla_cluster::client::Api;
 use flotilla_cluster::services::MemberImports;
+use flotilla_core::api::release_record::HelmName;
+use flotilla_core::plan::ReleaseOrder;
 use flotilla_core::published::Status;
 use flotilla_repo::source::Revision;
 use tokio::time::Instant;
@@ -29,6 +31,15 @@ pub enum Effect {
     SendInput {
         cluster: String,
         input: MemberInput,
+    },
+    /// Answered by [`super::event::FleetEvent::ReleasesReported`], as the next one is.
+    ReadReleases {
+        cluster: String,
+    },
+    /// Replaces the member's earlier orders.
+    DirectReleases {
+        cluster: String,
+        orders: BTreeMap<HelmName, ReleaseOrder>,
     },
     /// Have the members' writer records name this commit from their next renewal.
     ClaimCommit {

@@ -7,6 +7,7 @@ use flotilla_cluster::applier::Report;
 use flotilla_cluster::client::cluster_api::Listing;
 use flotilla_core::api::approval::Approval;
 use flotilla_core::api::identity::Identity;
+use flotilla_core::desired::MemberReleases;
 use flotilla_core::plan::Grant;
 use flotilla_core::published::Status;
 
@@ -49,6 +50,10 @@ pub enum FleetEvent {
     /// Watches lag, so only a new list is sure to show the pods that have just started.
     RelistRequested,
     ChartRendered,
+    ReleasesReported {
+        cluster: String,
+        releases: MemberReleases,
+    },
     ScriptAnswered,
     EarlierRevisionsLoaded(Arc<RevisionReply>),
     ApprovalsChecked(Vec<Grant>),

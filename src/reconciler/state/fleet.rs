@@ -55,7 +55,7 @@ pub struct Fleet {
     pub has_new_written: bool,
     /// The Fleet, the clusters or their APIs have changed, which bears on every release and on `interpreter`.
     pub is_desired_stale: bool,
-    /// A chart has been rendered since `desired` was made.
+    /// A chart has been rendered, or a member's own render has come, since `desired` was made.
     pub has_new_chart: bool,
     pub interpreter: Arc<Interpreter>,
     pub options: Options,
@@ -129,6 +129,12 @@ impl Fleet {
                 }
             }
             FleetEvent::ChartRendered => self.has_new_chart = true,
+            FleetEvent::ReleasesReported { cluster, releases } => {
+                if let Some(known) = self.observed.releases.get_mut(&cluster) {
+                    self.has_new_chart |= !known.has_same_renders(&releases);
+                    *known = releases;
+                }
+            }
             FleetEvent::ScriptAnswered => self.planning.mark_all_statuses_stale(),
             FleetEvent::EarlierRevisionsLoaded(reply) => self.earlier_revisions.receive(reply),
             FleetEvent::ApprovalsChecked(grants) => self.approvals.receive_checked(grants),
@@ -291,6 +297,7 @@ impl Fleet {
                 replaced => {
                     if replaced.is_some() {
                         effects.push(Effect::StopMember { cluster: cluster.name.clone() });
+                        self.has_new_chart |= self.observed.releases.remove(&cluster.name).is_some();
                     }
                     self.planning.mark_all_statuses_stale();
                     self.start_member(cluster, now, effects)
@@ -299,6 +306,7 @@ impl Fleet {
             self.links.insert(cluster.name.clone(), link);
         }
         for cluster in old_links.into_keys() {
+            self.observed.releases.remove(&cluster);
             effects.push(Effect::StopMember { cluster });
         }
     }

@@ -13,10 +13,11 @@ use flotilla_cluster::client::Api;
 use flotilla_core::api::cluster::{Cluster, ClusterStatus, Condition};
 use flotilla_core::api::fleet::FailoverSettings;
 use flotilla_core::api::identity::Identity;
+use flotilla_core::api::release_record::HelmName;
 use flotilla_core::interpret::Interpreter;
 use flotilla_core::map;
 use flotilla_core::plan::readiness::{self, FailureKind, ProbeFailure, Probes};
-use flotilla_core::plan::{MemberState, WorkSet};
+use flotilla_core::plan::{MemberState, ReleaseOrder, WorkSet};
 use flotilla_core::time::Timestamp;
 use tokio::time::Instant;
 
@@ -68,6 +69,9 @@ pub struct Link {
     pub has_moved: bool,
     /// When the Ready condition flips if the probes go on as they are.
     pub ready_flips_at: Option<Timestamp>,
+    /// Its records of releases have been asked for since it last began to answer.
+    pub has_read_releases: bool,
+    pub release_orders: BTreeMap<HelmName, ReleaseOrder>,
     started: Instant,
     was_observed: bool,
     was_listed: bool,
@@ -90,6 +94,8 @@ impl Link {
             verified: Verified::NotYet,
             has_moved: false,
             ready_flips_at: None,
+            has_read_releases: false,
+            release_orders: BTreeMap::new(),
             started: now.instant,
             was_observed: false,
             was_listed: false,

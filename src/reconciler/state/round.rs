@@ -10,6 +10,7 @@ use std::time::Duration;
 use flotilla_cluster::services::MemberImports;
 use flotilla_core::api::progress::RolloutState;
 use flotilla_core::api::release::ChartVersion;
+use flotilla_core::desired::MemberReleases;
 use flotilla_core::interpret::Interpreter;
 use flotilla_core::map;
 use flotilla_core::plan::{self, Inputs};
@@ -43,6 +44,7 @@ impl Fleet {
     /// The first half of a round.
     pub fn plan_and_send(&mut self, now: Now, effects: &mut Vec<Effect>) -> Arc<Snapshot> {
         let has_new_revision = self.has_new_written;
+        self.read_releases(effects);
         self.expand_releases(effects);
         self.update_grants();
         self.update_evidence_for_unconfirmed();
@@ -71,6 +73,19 @@ impl Fleet {
         let status = self.status(observation.discovery_problems);
         self.remember_shown(&status.summary);
         self.describe(status, snapshot, feedback, now)
+    }
+
+    /// A member that has been away may have been rebuilt or restored, so its records are read each time it comes back.
+    fn read_releases(&mut self, effects: &mut Vec<Effect>) {
+        for (name, link) in &mut self.links {
+            let is_answering = link.report.live.answering;
+            if is_answering && !link.has_read_releases {
+                self.has_new_chart |= !self.observed.releases.contains_key(name);
+                self.observed.releases.entry(name.clone()).or_insert(MemberReleases::Reading);
+                effects.push(Effect::ReadReleases { cluster: name.clone() });
+            }
+            link.has_read_releases = is_answering;
+        }
     }
 
     /// Brings `desired`, the earlier revisions and the interpreter up to date.
@@ -164,10 +179,15 @@ impl Fleet {
     fn send_inputs(&mut self, effects: &mut Vec<Effect>) {
         for cluster in &self.desired.clusters {
             let settings = self.settings_for(cluster);
-            let works = &self.planning.plan().clusters[&cluster.name].work_set;
+            let planned = &self.planning.plan().clusters[&cluster.name];
             let link = self.links.get_mut(&cluster.name).expect("every cluster has a link");
-            if let Some(input) = link.update_input(works, &self.interpreter, settings) {
+            if let Some(input) = link.update_input(&planned.work_set, &self.interpreter, settings) {
                 effects.push(Effect::SendInput { cluster: cluster.name.clone(), input });
+            }
+            if link.release_orders != planned.release_orders {
+                link.release_orders = planned.release_orders.clone();
+                let orders = planned.release_orders.clone();
+                effects.push(Effect::DirectReleases { cluster: cluster.name.clone(), orders });
             }
         }
     }
@@ -279,7 +299,9 @@ impl Fleet {
 
     /// No part of the plan or the status waits for a member's first report, a chart, a script or a webhook.
     fn is_plan_complete(&self) -> bool {
-        self.is_informed() && !self.planning.plan().pending && !self.planning.aggregated.pending
+        let plan = self.planning.plan();
+        let awaits_records = plan.clusters.values().any(|planned| planned.awaits_records);
+        self.is_informed() && !plan.pending && !awaits_records && !self.planning.aggregated.pending
     }
 
     fn are_members_settled(&self, now: Now) -> bool {
@@ -317,6 +339,7 @@ impl Fleet {
             problems,
             rollouts: rollouts.collect(),
             releases: self.resolved_chart_versions(),
+            chart_versions: plan.clusters_by_chart_version(),
             helm_version: self.desired.helm_version().unwrap_or_default().into(),
             held_at: if held.is_empty() { String::new() } else { self.options.commit.to_string() },
             held,

@@ -9,9 +9,6 @@ use crate::arrivals::ADDED;
 use crate::charts::{CHART_FOLDER, chart, release};
 use crate::workload::{app_name, first_image, namespace_of, new_image};
 
-/// Flotilla renders each input twice, to find random values.
-const RUNS_IN_A_RENDER: usize = 2;
-
 pub fn add(session: &mut Session) -> Result<()> {
     for file in chart() {
         session.fleet.repository.write(&file)?;
@@ -35,9 +32,7 @@ pub fn render(session: &mut Session) -> Result<Duration> {
     command.arg(format!("--set=image={}", new_image()));
     session.wait_until_quiet()?;
     let start = Instant::now();
-    for _ in 0..RUNS_IN_A_RENDER {
-        let output = command.output()?;
-        ensure!(output.status.success(), "helm: {}", String::from_utf8_lossy(&output.stderr));
-    }
+    let output = command.output()?;
+    ensure!(output.status.success(), "helm: {}", String::from_utf8_lossy(&output.stderr));
     Ok(start.elapsed())
 }

@@ -282,20 +282,11 @@ impl Apply {
             return Ok(Reply { survey: Some(Box::new(survey)), ..Outcome::failed(failure).into() });
         }
         // The server validates before it notices that the name is taken, so 409 means that the new object is sound.
-        let Unmasked { object, generated } = self.unmask(work.manifest.object())?;
+        let object = self.unmask(work.manifest.object())?.object;
         let trial = Call::with_body(Method::POST, served.collection(&identity.namespace), &object).dry_run();
         match self.api.json(trial).await {
             Ok(_) | Err(ApiError { code: 409, .. }) => {}
             Err(error) => return Err(error.into()),
-        }
-        if !generated.is_empty() {
-            let cause = "an immutable field changed, and creating it anew would lose its generated values";
-            return Err(Failure::permanent(
-                Code::ImmutableField,
-                cause,
-                "rename it, or delete it by hand to get new values",
-            )
-            .into());
         }
         remove::delete(&self.api, &self.path, live).await?;
         tracing::info!(cluster = %self.api.cluster.name, "deleted {identity} to create it anew");
@@ -324,7 +315,7 @@ impl Apply {
     }
 }
 
-/// A generated value is set once. A field that an upgrade adds has none yet, and takes the new one.
+/// Only a dry run has such fields. The member's own render will keep what the live object has in them.
 fn keep_generated(object: &mut Value, live: &Value, pointers: &[String]) {
     for pointer in pointers {
         if let Some(kept) = json::counterpart(object, live, pointer)

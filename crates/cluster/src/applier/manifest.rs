@@ -11,7 +11,7 @@ use serde_json::Value;
 /// An object that is ready to send, and may hold secrets.
 pub struct Unmasked {
     pub object: Value,
-    /// The pointers of the values that a chart generated at random.
+    /// In a preview, the pointers of the values that a chart will generate.
     pub generated: Vec<String>,
 }
 

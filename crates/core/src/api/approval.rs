@@ -20,6 +20,8 @@ pub enum Action {
     ScaleDown,
     /// Deploy to a cluster whose inventory names another repository, branch or path.
     TakeOver,
+    /// Upgrade a HelmRelease whose generated passwords cannot be kept.
+    Regenerate,
 }
 
 impl Action {
@@ -91,6 +93,7 @@ impl std::fmt::Display for Deletion {
             Action::Recreate => write!(f, "recreating {} on {}", self.identity(), self.cluster)?,
             Action::ScaleDown => write!(f, "scaling {} down on {}", self.identity(), self.cluster)?,
             Action::TakeOver => write!(f, "taking {} over from {}", self.cluster, self.instance)?,
+            Action::Regenerate => write!(f, "new generated values for {} on {}", self.identity(), self.cluster)?,
         }
         if !self.collateral.is_empty() {
             write!(f, ", which takes along {}", self.collateral)?;

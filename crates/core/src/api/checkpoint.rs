@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::approval::Extent;
 use super::is_default;
+use crate::digest::Digest;
 use crate::time::Timestamp;
 
 /// Far more than the status store keeps, so that none of those is forgotten.
@@ -23,7 +24,7 @@ pub struct Checkpoint {
     /// For each rollout policy, as `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub rollouts: BTreeMap<String, RolloutRecord>,
-    /// For each release that has hooks, as `namespace/name`.
+    /// For each release that has hooks or a render for each member, as `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: BTreeMap<String, HookRun>,
     #[serde(skip_serializing_if = "is_default")]
@@ -63,10 +64,22 @@ pub struct HookRun {
     /// Digests of the render, and of what overrides make of it.
     pub change: String,
     pub is_upgrade: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_rollback: bool,
     pub is_complete: bool,
+    /// The release's revision, if the member has a render of its own. It outlasts the release's record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: u32,
     /// By event and object.
     #[serde(skip_serializing_if = "is_default")]
     pub ended: BTreeMap<String, HookEnd>,
+}
+
+impl HookRun {
+    /// Whether it is for this output of the chart, whatever overrides have made of that.
+    pub fn is_for_output(&self, output: Digest) -> bool {
+        self.change.starts_with(&output.short())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

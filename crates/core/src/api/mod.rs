@@ -30,11 +30,13 @@ pub mod propagation;
 pub mod quantity;
 pub mod registry;
 pub mod release;
+pub mod release_record;
 pub mod rollout;
 pub mod selector;
 pub mod services;
 pub mod taint;
 pub mod taint_policy;
+pub mod values;
 pub mod variables;
 pub mod window;
 

@@ -192,7 +192,11 @@ impl Overriders {
             }
         }
         for patch in &mut expanded.plaintext {
-            variables.expand(&mut patch.value)?;
+            if is_values_path(&patch.path) {
+                variables.expand_values(&mut patch.value)?;
+            } else {
+                variables.expand(&mut patch.value)?;
+            }
         }
         Ok(expanded)
     }
@@ -246,4 +250,14 @@ impl FieldOverrider {
             }
         }
     }
+}
+
+/// Whether a patch of a HelmRelease at this pointer sets its chart's values.
+pub fn is_values_path(pointer: &str) -> bool {
+    pointer == "/spec/values" || pointer.starts_with("/spec/values/")
+}
+
+/// Whether a patch of a HelmRelease at this pointer changes where its values come from.
+pub fn is_values_source_path(pointer: &str) -> bool {
+    pointer.starts_with("/spec/valuesFiles") || pointer.starts_with("/spec/valuesFrom")
 }

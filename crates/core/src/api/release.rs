@@ -9,6 +9,7 @@ use super::kinds::{Tier, tier};
 use super::marks;
 use super::names::{is_dns_label, is_dns_subdomain};
 use super::object::Head;
+use super::values::{ValuesFileRef, ValuesFrom};
 use crate::allow_list::has_credentials;
 use crate::json::{annotation, entries, map_at};
 use crate::problem::{Findings, Validate};
@@ -27,7 +28,12 @@ pub struct ReleaseSpec {
     #[serde(default)]
     pub values: Map<String, Value>,
     #[serde(default)]
-    pub values_files: Vec<String>,
+    pub values_files: Vec<ValuesFileRef>,
+    #[serde(default)]
+    pub values_from: Vec<ValuesFrom>,
+    /// Holds the post hooks until the workloads are healthy.
+    #[serde(default)]
+    pub wait: bool,
     pub release_name: Option<String>,
     pub target_namespace: Option<String>,
     /// How often a version range is resolved again.
@@ -36,7 +42,9 @@ pub struct ReleaseSpec {
     #[serde(default)]
     pub install: Install,
     #[serde(default)]
-    pub upgrade: Upgrade,
+    pub upgrade: HookSwitch,
+    #[serde(default)]
+    pub uninstall: HookSwitch,
 }
 
 fn default_interval() -> Period {
@@ -69,7 +77,7 @@ pub enum Crds {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Upgrade {
+pub struct HookSwitch {
     pub disable_hooks: bool,
 }
 
@@ -129,6 +137,9 @@ impl Validate for ReleaseSpec {
         if self.target_namespace.as_ref().is_some_and(|name| !is_dns_label(name)) {
             findings.error("spec.targetNamespace", "not valid", "use lower case, digits and `-`");
         }
+        for (index, source) in self.values_from.iter().enumerate() {
+            source.validate(&format!("spec.valuesFrom[{index}]"), findings);
+        }
         if self.interval.0.as_secs() == 0 {
             findings.error("spec.interval", "must be at least 1s", "to stay on one version, name it exactly");
         }
@@ -148,8 +159,8 @@ pub struct ChartVersion {
 /// The annotation that makes an object a hook.
 pub(crate) const HOOK: &str = "helm.sh/hook";
 
-/// The events at which Flotilla runs hooks.
-pub const HOOK_EVENTS: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
+pub const PRE_DELETE: &str = "pre-delete";
+pub const POST_DELETE: &str = "post-delete";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hook {
@@ -164,17 +175,34 @@ pub struct Hook {
 impl Hook {
     /// `None` for an object that is not a hook.
     pub fn of(object: &Value) -> Option<Self> {
+        Self::of_head(object)
+    }
+
+    pub(crate) fn of_head(object: &impl Head) -> Option<Self> {
         let list =
-            |key| Some(annotation(object, key)?.split(',').map(|word| word.trim().to_lowercase()).collect::<Vec<_>>());
+            |key| Some(object.annotation(key)?.split(',').map(|word| word.trim().to_lowercase()).collect::<Vec<_>>());
         let deleted =
             |policy: &str| list("helm.sh/hook-delete-policy").is_some_and(|list| list.iter().any(|p| p == policy));
         Some(Self {
             events: list(HOOK)?,
-            weight: annotation(object, "helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            weight: object.annotation("helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
             deleted_on_success: deleted("hook-succeeded"),
             deleted_on_failure: deleted("hook-failed"),
             is_also_ordinary: false,
         })
+    }
+
+    pub fn runs_at(&self, event: &str) -> bool {
+        self.events.iter().any(|own| own == event)
+    }
+
+    /// Whether it runs at an install or upgrade, and not only at a rollback or a deletion.
+    pub fn runs_at_changes(&self) -> bool {
+        ["pre-install", "post-install", "pre-upgrade", "post-upgrade"].iter().any(|event| self.runs_at(event))
+    }
+
+    pub fn runs_at_deletion(&self) -> bool {
+        self.runs_at(PRE_DELETE) || self.runs_at(POST_DELETE)
     }
 
     /// Sorts hooks in the order in which they run.

@@ -26,6 +26,11 @@ const GROWTH_LIMIT: usize = 4 << 20;
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\s*cluster(\.([\w-]+|\[[\w./-]+\]))+\s*~?\}\}").expect("a valid pattern"));
 
+/// Opening braces with the backslashes before them, and the rest of a variable if they start one.
+static BRACES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?<escape>\\{0,2})\{\{(?<variable>\s*cluster\.[^{}]*\}\})?").expect("a valid pattern")
+});
+
 static ENGINE: LazyLock<Handlebars> = LazyLock::new(|| {
     let mut engine = Handlebars::new();
     engine.set_strict_mode(true);
@@ -68,10 +73,58 @@ fn is_known(name: &str) -> bool {
         || ["cluster.labels.", "cluster.annotations."].iter().any(|map| name.starts_with(map))
 }
 
-/// Checks the syntax of every string value in `value`, which is at the field path `root`.
-pub fn check(value: &Value, root: &str, findings: &mut Findings) {
+/// The pieces of a text around its variables. A text with none is one piece.
+pub fn between_variables(text: &str) -> Vec<&str> {
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    for found in BRACES.captures_iter(text).filter(|found| found.name("variable").is_some()) {
+        pieces.push(&text[start..found.get_match().start()]);
+        start = found.get_match().end();
+    }
+    pieces.push(&text[start..]);
+    pieces
+}
+
+pub(crate) fn is_valid(text: &str) -> bool {
+    names(text).is_ok()
+}
+
+/// The steps of a path, each with `{{cluster.name}}` for any variable, since the key of a label can have a `/`.
+pub fn path_steps(path: &str) -> Vec<String> {
+    let plain = between_variables(path).join("{{cluster.name}}");
+    plain.split('/').filter(|step| !matches!(*step, "" | ".")).map(String::from).collect()
+}
+
+/// Replaces each variable, and leaves other braces as they are: a chart's values often hold templates for Helm,
+/// Prometheus or Grafana.
+fn replace_variables(text: &str, mut value_of: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
+    let mut replaced = String::new();
+    let mut copied_to = 0;
+    for found in BRACES.captures_iter(text) {
+        let whole = found.get_match();
+        let braces = &whole.as_str()[found["escape"].len()..];
+        replaced += &text[copied_to..whole.start()];
+        copied_to = whole.end();
+        match (&found["escape"], found.name("variable")) {
+            ("\\", _) => replaced += braces,
+            (_, None) => replaced += whole.as_str(),
+            // A second backslash escapes the first.
+            (escape, Some(_)) => replaced += &format!("{}{}", &escape[escape.len() / 2..], value_of(braces)?),
+        }
+    }
+    Ok(replaced + &text[copied_to..])
+}
+
+/// Checks the syntax of every string value in `value`, which is at the field path `root`. `is_for_chart` says which
+/// pointers lead to a chart's values.
+pub fn check(value: &Value, root: &str, is_for_chart: impl Fn(&str) -> bool, findings: &mut Findings) {
     for (pointer, text) in strings(value).into_iter().filter(|(_, text)| text.contains("{{")) {
-        if let Err(cause) = names(text) {
+        let checked = if is_for_chart(&pointer) {
+            replace_variables(text, |variable| names(variable).map(|_| String::new())).map(drop)
+        } else {
+            names(text).map(drop)
+        };
+        if let Err(cause) = checked {
             findings.error(field_path(&format!("{root}{pointer}")), cause, HINT);
         }
     }
@@ -110,6 +163,20 @@ impl<'a> Variables<'a> {
             if let Value::String(text) = field {
                 self.expand_counting(text, &mut growth)?;
             }
+        }
+        Ok(())
+    }
+
+    /// For a chart's values, in which braces that hold no variable stay text.
+    pub fn expand_values(&self, values: &mut Value) -> Result<(), String> {
+        let mut growth = 0;
+        for field in strings_mut(values) {
+            let Some(text) = field.as_str().filter(|text| text.contains("{{")) else { continue };
+            let expanded = replace_variables(text, |variable| {
+                let mut value = variable.to_owned();
+                self.expand_counting(&mut value, &mut growth).map(|()| value)
+            })?;
+            *field = expanded.into();
         }
         Ok(())
     }
@@ -156,6 +223,20 @@ mod tests {
         assert_eq!(expanded("{{cluster.labels.on-call}}").unwrap(), "true");
         assert_eq!(expanded("{{cluster.annotations.note}}").unwrap(), "\"\n- {{cluster.name}}: <b>");
         assert_eq!(expanded("\\{{ $value }}\n {{cluster.name}}\n").unwrap(), "{{ $value }}\n eu1\n");
+    }
+
+    #[test]
+    fn other_peoples_braces_stay_text_in_a_charts_values() {
+        let cluster = Cluster { name: "eu1".into(), ..Cluster::default() };
+        let expanded = |text: &str| {
+            let mut value = json!(text);
+            Variables::of(&cluster).expand_values(&mut value).map(|()| value)
+        };
+        let foreign = "{{ $labels.job }} {{cluster}} {{- if .a }} {{{ x }}} \\\\{{ y }}";
+        assert_eq!(expanded(&format!("{foreign} {{{{ cluster.name }}}}")).unwrap(), format!("{foreign} eu1"));
+        assert_eq!(expanded("\\{{ $value }} \\{{cluster.name}}").unwrap(), "{{ $value }} {{cluster.name}}");
+        assert_eq!(expanded("\\\\{{cluster.name}}").unwrap(), "\\eu1");
+        assert!(expanded("{{cluster.nam}}").is_err() && expanded("{{cluster.region}}").is_err());
     }
 
     #[test]

@@ -1,13 +1,18 @@
 //! A chart's files, and the objects that the chart renders to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::manifest::Manifest;
+use crate::api::identity::Identity;
 use crate::api::object::Head;
 use crate::api::release::{ChartVersion, HOOK};
+use crate::api::release_record::HelmName;
 use crate::digest::Digest;
 use crate::problem::Problem;
-use crate::vault::Locked;
+use crate::vault::{Locked, Vault};
 
 /// The files of a chart in the repository, by their paths within it.
 pub struct ChartFolder {
@@ -15,22 +20,61 @@ pub struct ChartFolder {
     pub files: Vec<(String, Vec<u8>)>,
 }
 
-/// What a chart rendered to, for one set of values and one kind of cluster.
+/// One of a release's values files. Encrypted values are masks.
+#[derive(Default)]
+pub struct ValuesFile {
+    pub values: Value,
+    pub vault: Vault,
+}
+
+/// The files that a release's `valuesFiles` can come to name on any cluster.
+#[derive(Clone, Default)]
+pub struct ValuesFiles {
+    /// The paths that were looked for, with their variables.
+    pub patterns: Vec<String>,
+    /// By path from the root of `--path`. A file that cannot be read has the cause.
+    pub found: BTreeMap<String, Result<Arc<ValuesFile>, String>>,
+}
+
+/// What a chart renders to, for one set of values and one kind of cluster.
+///
+/// It is a preview, which knows no member, unless it has a `preview` itself.
+#[derive(Clone, Default)]
 pub struct Render {
     pub chart: ChartVersion,
     /// `None` if `helm` did not tell its version.
     pub helm_version: Option<String>,
-    /// Digest of the objects.
+    /// Objects that name no namespace go to this one's.
+    pub name: HelmName,
+    /// By which the renderer finds what it was made from.
+    pub key: Digest,
+    /// A member makes a new revision of the release when this changes.
+    pub inputs: Digest,
+    /// Hooks run when this changes.
     pub output: Digest,
-    /// The namespace of the objects that name none.
-    pub namespace: String,
     pub objects: Vec<Manifest>,
+    /// Set if each member needs a render of its own. The preview is then never written.
+    pub member_use: Option<MemberUse>,
+    /// For a member's own render, the preview that it was made for.
+    pub preview: Option<Arc<Render>>,
     /// Set if the encrypted values are not known, so that the render is only a guess at what the chart would make.
     pub locked: Option<Locked>,
     pub runs_install_hooks: bool,
     pub runs_upgrade_hooks: bool,
+    /// The post hooks wait until the workloads are healthy.
+    pub waits: bool,
     /// Each a cause and a hint.
     pub warnings: Vec<(String, &'static str)>,
+}
+
+/// What a chart takes from the member, or from chance.
+#[derive(Clone, Default)]
+pub struct MemberUse {
+    /// One with no name is of all objects of its kind.
+    pub lookups: Vec<Identity>,
+    pub draws: bool,
+    /// It asks whether it is an install or an upgrade, or for the revision's number.
+    pub reads_revision: bool,
 }
 
 impl Render {
@@ -38,18 +82,36 @@ impl Render {
         self.objects.iter().any(|manifest| manifest.object.annotation(HOOK).is_some())
     }
 
-    pub(crate) fn hook_events(&self, is_upgrade: bool) -> HookEvents {
-        let (verb, is_enabled) =
-            if is_upgrade { ("upgrade", self.runs_upgrade_hooks) } else { ("install", self.runs_install_hooks) };
+    /// Whether overrides of its objects must be noticed, to run hooks or to stage a change.
+    pub(crate) fn follows_overrides(&self) -> bool {
+        self.member_use.is_some() || self.has_hooks()
+    }
+
+    /// What is the same on every member.
+    pub(crate) fn shared(self: &Arc<Self>) -> &Arc<Self> {
+        self.preview.as_ref().unwrap_or(self)
+    }
+
+    pub(crate) fn hook_events(&self, is_upgrade: bool, is_rollback: bool) -> HookEvents {
+        let (verb, is_enabled) = match (is_rollback, is_upgrade) {
+            (true, _) => ("rollback", self.runs_upgrade_hooks),
+            (false, true) => ("upgrade", self.runs_upgrade_hooks),
+            (false, false) => ("install", self.runs_install_hooks),
+        };
         HookEvents { before: format!("pre-{verb}"), after: format!("post-{verb}"), is_enabled }
     }
 }
 
-/// The two events of an install, or of an upgrade.
+/// The two events of an install, an upgrade or a rollback.
 pub(crate) struct HookEvents {
     pub before: String,
     pub after: String,
     pub is_enabled: bool,
+}
+
+/// The `output` of a member's own render. Hooks' stamps and inventories hold it, so it is format.
+pub fn output_of_revision(inputs: Digest, revision: u32) -> Digest {
+    Digest::of(&(inputs, revision))
 }
 
 /// One state of a release's final manifests on a cluster. Hooks run once for each. Its texts are format.

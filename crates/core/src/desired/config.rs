@@ -15,7 +15,7 @@ use crate::api::cluster::{Cluster, ClusterSpec};
 use crate::api::fleet::FleetSpec;
 use crate::api::identity::Identity;
 use crate::api::interpreter::{CustomizationSpec, Webhooks};
-use crate::api::overrides::OverrideSpec;
+use crate::api::overrides::{OverrideSpec, is_values_path};
 use crate::api::propagation::{PropagationSpec, RebalancerSpec};
 use crate::api::registry::{self, RegistrySpec};
 use crate::api::release::ReleaseSpec;
@@ -24,11 +24,11 @@ use crate::api::services::{self, SharedServiceSpec};
 use crate::api::taint_policy::TaintPolicySpec;
 use crate::api::{marks, names, variables};
 use crate::digest::Digest;
-use crate::json::{annotation, field_path, string_map, text};
+use crate::json::{annotation, field_path, items, string_map, text};
 use crate::paths::tidy;
 use crate::problem::{Findings, Problem, Validate, closest};
 use crate::time::Timestamp;
-use crate::vault;
+use crate::vault::{self, Vault};
 use crate::yaml::Origin;
 
 /// An object that configures Flotilla. The namespace in `identity` is empty if its kind is cluster-scoped.
@@ -44,6 +44,8 @@ pub struct Configured<T> {
     pub spec: T,
     pub digest: Digest,
     pub origin: Origin,
+    /// What the masks in an override of a chart's values stand for.
+    pub vault: Arc<Vault>,
 }
 
 pub type Policy = Configured<PropagationSpec>;
@@ -216,11 +218,13 @@ fn typed<T: DeserializeOwned + Validate>(
     let identity = scoped_identity(object);
     envelope::check(object, &identity, field, findings);
     if variables::is_opted_in(object) {
-        variables::check(&object[field], field, findings);
+        let is_for_chart = |pointer: &str| is_chart_value(object, &format!("/{field}{pointer}"));
+        variables::check(&object[field], field, is_for_chart, findings);
     }
-    let is_values = |pointer: &String| pointer.starts_with("/spec/values/") && &*identity.kind.kind == "HelmRelease";
-    if let Some(pointer) = vault::pointers(object, vault::Cause::Sealed).iter().find(|pointer| !is_values(pointer)) {
-        let hint = "only templates and a HelmRelease's values can be encrypted";
+    let encrypted = vault::pointers(object, vault::Cause::Sealed);
+    if let Some(pointer) = encrypted.iter().find(|pointer| !is_chart_value(object, pointer)) {
+        let hint = "only templates, a HelmRelease's values, and the `value` of a `plaintext` override of those can be \
+                    encrypted; such a policy must select HelmReleases only";
         findings.error(field_path(pointer), "encrypted", hint);
         return None;
     }
@@ -240,7 +244,22 @@ fn typed<T: DeserializeOwned + Validate>(
         spec,
         digest: manifest.digest,
         origin: manifest.origin.clone(),
+        vault: if encrypted.is_empty() { Arc::default() } else { manifest.vault.clone() },
     }))
+}
+
+/// Whether a field of a HelmRelease or an override policy ends up in a chart's values, and nowhere else.
+fn is_chart_value(object: &Value, pointer: &str) -> bool {
+    if object["kind"] == "HelmRelease" {
+        return is_values_path(pointer);
+    }
+    let Some((overriders, rest)) = pointer.split_once("/overriders/plaintext/") else { return false };
+    let mut steps = rest.split('/');
+    let index = steps.next().unwrap_or_default();
+    let path = object.pointer(&format!("{overriders}/overriders/plaintext/{index}/path")).map_or("", text);
+    let selectors = items(&object["spec"]["resourceSelectors"]);
+    let is_for_releases = !selectors.is_empty() && selectors.iter().all(|selector| selector["kind"] == "HelmRelease");
+    is_for_releases && steps.next() == Some("value") && is_values_path(path)
 }
 
 /// The identity with the namespace that the kind's scope calls for, whatever is written.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::chart::ChartFolder;
+use super::chart::{ChartFolder, ValuesFiles};
 use super::config::{self, Config};
 use super::manifest::{self, Manifest};
 use super::{ingress, template_checks};
@@ -78,6 +78,7 @@ pub struct WrittenRelease {
     pub manifest: Manifest,
     /// The chart, if that is in the repository.
     pub folder: Option<Arc<ChartFolder>>,
+    pub values_files: ValuesFiles,
 }
 
 /// The order in which files are read: kustomizations by their folders, and then plain files.

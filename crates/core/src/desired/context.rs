@@ -110,7 +110,11 @@ impl Context {
 
     pub fn releases(&self, written: &[Arc<WrittenRelease>]) -> Vec<Arc<Release>> {
         let release = |written: &Arc<WrittenRelease>| {
-            Arc::new(Release { template: self.template(&written.manifest, Some(true)), folder: written.folder.clone() })
+            Arc::new(Release {
+                template: self.template(&written.manifest, Some(true)),
+                folder: written.folder.clone(),
+                values_files: written.values_files.clone(),
+            })
         };
         written.iter().map(release).collect()
     }

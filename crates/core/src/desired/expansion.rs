@@ -223,6 +223,7 @@ impl Rendering {
             && one.problems == two.problems
             && one.overridden == two.overridden
             && one.has_overridden_base == two.has_overridden_base
+            && one.reads_objects == two.reads_objects
             && one.has_same_renders(two)
     }
 }
@@ -246,7 +247,7 @@ impl Expanded {
                     let is_namespaced = kinds::is_namespaced(&kind)
                         .unwrap_or_else(|| *scopes.entry(kind.clone()).or_insert(scope_of(&kind, known_scopes)));
                     let template =
-                        Template::rendered(manifest, is_namespaced, &render.namespace, &rendered.release.template);
+                        Template::rendered(manifest, is_namespaced, &render.name.namespace, &rendered.release.template);
                     templates.insert(template.identity.clone(), Arc::new(template));
                 }
                 templates

@@ -15,6 +15,7 @@ mod deserialize;
 mod envelope;
 mod expansion;
 mod ingress;
+mod installed;
 pub mod lists;
 pub mod manifest;
 mod prerequisites;
@@ -27,13 +28,16 @@ mod template_checks;
 
 pub use assemble::Assembly;
 pub(crate) use chart::HookEvents;
-pub use chart::{ChartFolder, ClusterRender, ReleaseChange, Render};
+pub use chart::{
+    ChartFolder, ClusterRender, MemberUse, ReleaseChange, Render, ValuesFile, ValuesFiles, output_of_revision,
+};
 pub use config::{Configured, OverridePolicy, Policy, RolloutPolicy};
 pub use contents::{Contents, KUSTOMIZATION_NAMES, ParsedFile, WrittenRelease, reading_order};
 pub use context::scope_defined_by;
 pub use definitions::differing;
 pub use expansion::Expansion;
 pub(crate) use expansion::Rendering;
-pub use renderer::{Charts, Pinned, Progress, RenderRequest};
+pub use installed::{Installed, MemberReleases, ReleaseState, Setback};
+pub use renderer::{Charts, Lookup, Pinned, Progress, RenderRequest};
 pub use state::{Desired, Scopes};
 pub use template::{Release, ReleaseObject, RenderedRelease, Template};

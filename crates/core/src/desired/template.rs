@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::chart::{ChartFolder, ClusterRender, ReleaseChange};
+use super::chart::{ChartFolder, ClusterRender, ReleaseChange, ValuesFiles};
 use super::config::Configured;
 use super::manifest::Manifest;
 use crate::api::binding::ResourceRef;
@@ -127,9 +127,10 @@ impl Template {
 }
 
 pub struct Release {
-    /// The HelmRelease itself, with its values files merged into `spec.values`.
+    /// The HelmRelease itself.
     pub template: Arc<Template>,
     pub folder: Option<Arc<ChartFolder>>,
+    pub values_files: ValuesFiles,
 }
 
 impl Release {
@@ -173,10 +174,12 @@ pub struct RenderedRelease {
     pub chart: Option<ChartVersion>,
     /// A cluster that no policy could send the release to is absent.
     pub clusters: BTreeMap<String, ClusterRender>,
-    /// For each cluster with hooks, a digest of the objects that overrides change there, if they change any.
+    /// For each cluster with hooks or a render of its own, a digest of the objects that overrides change there, if any.
     pub overridden: BTreeMap<String, Digest>,
     /// The chart refuses the release's own values, so the base render is one cluster's.
     pub has_overridden_base: bool,
+    /// It has `valuesFrom` on some cluster.
+    pub reads_objects: bool,
     pub problems: Vec<Problem>,
 }
 

@@ -27,7 +27,7 @@ pub(super) fn check(manifest: &Manifest, problems: &mut Vec<Problem>) -> bool {
     }
     let mut findings = Findings::default();
     if variables::is_opted_in(object) {
-        variables::check(object, "", &mut findings);
+        variables::check(object, "", |_| false, &mut findings);
         if text(&object["metadata"]["name"]).contains("{{") {
             findings.error("metadata.name", "a name cannot hold a variable", "an object has one name on all clusters");
         }

@@ -23,6 +23,7 @@ mod planner;
 mod promised;
 mod publish;
 pub mod readiness;
+mod release_order;
 mod releases;
 mod render;
 mod rollout;
@@ -34,6 +35,7 @@ mod stage;
 mod stages;
 #[cfg(test)]
 mod tests;
+mod values;
 mod work;
 
 pub use gate::brake::{Brake, BrakeReason};
@@ -43,6 +45,7 @@ pub use inputs::{Inputs, Options};
 pub use observed::{Guard, MemberState, Observed, ObservedCluster, ObservedObject, Survey};
 pub use output::{Bound, ClusterPlan, Imports, Plan, PlannedDeletion, RolloutPlan, Route, Trace};
 pub use planner::{Planned, Planner, plan};
+pub use release_order::{NewRevision, ReleaseOrder};
 pub use releases::{Refresh, expand, expand_again, expand_like};
 pub use render::overrides::FieldChange;
 pub use work::{Manifest, Recreate, Removal, RemovalMode, WaitReason, Work, WorkSet};

@@ -14,7 +14,7 @@ use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::marks::{self, Stamp};
 use crate::api::progress::Decisions;
 use crate::api::taint::Taint;
-use crate::desired::{Desired, Scopes};
+use crate::desired::{Desired, MemberReleases, Scopes};
 use crate::digest::Digest;
 use crate::interpret::has_finished;
 use crate::json::{annotation, items, label, number};
@@ -27,6 +27,8 @@ pub struct Observed {
     pub clusters: BTreeMap<String, ObservedCluster>,
     pub bindings: Map<BindingKey, Arc<Binding>>,
     pub live: BTreeMap<String, Arc<MemberState>>,
+    /// The Helm releases that each member has stored, once it has answered.
+    pub releases: BTreeMap<String, MemberReleases>,
     /// Some member has not been heard from yet, and is still within its first few seconds.
     pub awaiting: bool,
     /// The earlier revisions that the last plan asked for. `None` for one that is unavailable.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::catalog::revisions::Catalog;
 use super::decide::decided::{Decisions, topic};
 use super::engine::{Reads, Round, Row, Table, Topic};
 use super::fleet::Member;
@@ -11,9 +12,12 @@ use super::gate::gated::{Gated, Gates};
 use super::interpret::Interpretations;
 use super::observed::MemberState;
 use super::output::{ClusterPlan, Imports};
+use super::render::works::Renders;
 use super::rollout::advance::Advances;
 use super::rollout::pin::{Pins, UNSURE};
+use super::sequence::depends_on::Sequencer;
 use super::sequence::hooks::HookTable;
+use super::sequence::record_orders;
 use super::services::{Routes, is_about_services};
 use super::work::WorkSet;
 use crate::api::checkpoint::Checkpoint;
@@ -28,8 +32,10 @@ impl Row for ClusterPlan {}
 /// The earlier stages that this one reads.
 #[derive(Clone, Copy)]
 pub struct Earlier<'a> {
+    pub head: &'a Catalog,
     pub pins: &'a Pins,
     pub interpretations: &'a Interpretations,
+    pub renders: &'a Renders,
     pub hooks: &'a HookTable,
     pub decisions: &'a Decisions,
     pub advances: &'a Advances,
@@ -62,9 +68,11 @@ fn gather(cx: &Reads, earlier: Earlier, member: &Member) -> ClusterPlan {
         ..ClusterPlan::default()
     };
     for steps in earlier.hooks.tagged(cx, Topic::Cluster(cluster)).filter_map(|(_, hooks)| hooks.0.get(cluster)) {
-        planned.underway += steps.running;
-        planned.work_set.surveys.extend(steps.surveys.iter().cloned());
+        planned.underway += steps.hooks.running;
+        planned.work_set.surveys.extend(steps.hooks.surveys.iter().cloned());
     }
+    let sequencer = Sequencer { cx, head: earlier.head, renders: earlier.renders, hooks: earlier.hooks };
+    record_orders::add(&sequencer, member, gated, || may_lack_templates(cx, earlier), &mut planned);
     if let Some(live) = cx.member_state(cluster)
         && live.listed
         && !member.is_duplicate
@@ -115,8 +123,9 @@ fn next_checkpoint(cx: &Reads, earlier: Earlier, member: &Member, live: &MemberS
 fn update_hook_runs(cx: &Reads, earlier: Earlier, member: &Member, live: &MemberState, next: &mut Checkpoint) {
     let mut finished: BTreeSet<_> = live.notes.releases.keys().map(String::as_str).collect();
     for (release, hooks) in earlier.hooks.tagged(cx, Topic::Cluster(&member.id)) {
+        let steps = hooks.0.get(&member.id);
         finished.remove(&**release);
-        if let Some(run) = hooks.0.get(&member.id).and_then(|steps| steps.run.clone()) {
+        if let Some(run) = steps.and_then(|steps| steps.hooks.run.clone()) {
             next.releases.insert(release.to_string(), run);
         }
     }

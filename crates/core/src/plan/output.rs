@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::gate::brake::BrakeReason;
 use super::observed::{Observed, ObservedCluster};
+use super::release_order::ReleaseOrder;
 use super::render::overrides::FieldChange;
 use super::schedule::attempt::Attempt;
 use super::work::{Work, WorkSet};
@@ -13,6 +14,7 @@ use crate::api::binding::Binding;
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::identity::{BindingKey, Identity};
 use crate::api::progress::RolloutStatus;
+use crate::api::release_record::HelmName;
 use crate::api::selector::Specificity;
 use crate::desired::{Policy, RolloutPolicy, Template};
 use crate::digest::Digest;
@@ -60,6 +62,11 @@ pub struct ClusterPlan {
     /// Steps that have begun and will end by themselves, such as a running hook.
     pub underway: usize,
     pub imports: Imports,
+    pub release_orders: BTreeMap<HelmName, ReleaseOrder>,
+    /// The records of its releases are being read or written, which takes no longer than a render.
+    pub awaits_records: bool,
+    /// The version of the chart that each release has here, by the release's `namespace/name`.
+    pub chart_versions: BTreeMap<String, String>,
 }
 
 impl ClusterPlan {
@@ -137,6 +144,17 @@ impl Plan {
     pub fn approvable(&self) -> impl Iterator<Item = &Deletion> {
         let deletions = self.clusters.values().flat_map(|planned| &planned.deletions);
         deletions.filter(|planned| planned.is_approvable).map(|planned| &planned.deletion)
+    }
+
+    /// For each release, the clusters that have each version of its chart.
+    pub fn clusters_by_chart_version(&self) -> BTreeMap<String, BTreeMap<String, Vec<String>>> {
+        let mut releases: BTreeMap<String, BTreeMap<String, Vec<String>>> = BTreeMap::new();
+        for (cluster, planned) in &self.clusters {
+            for (release, version) in &planned.chart_versions {
+                releases.entry(release.clone()).or_default().entry(version.clone()).or_default().push(cluster.clone());
+            }
+        }
+        releases
     }
 
     /// The binding of each variant.

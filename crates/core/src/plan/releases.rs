@@ -8,23 +8,22 @@ use super::catalog::policy_index::{PolicyIndex, Selects};
 use super::observed::Observed;
 use super::promised::{Foundations, apis_defined_by};
 use super::render::overridden;
-use super::render::overrides::{self, Log};
+use super::render::overrides::Log;
 use super::schedule;
+use super::sequence::record::unreadable;
+use super::values::{self, ObjectSources, Resolved, Target, Unresolved};
 use crate::api::cluster::{Cluster, ClusterStatus};
 use crate::api::object::Head;
 use crate::api::overrides::OverrideSpec;
 use crate::api::propagation::PropagationSpec;
-use crate::api::release::ReleaseSpec;
 use crate::api::selector::ResourceSelector;
-use crate::api::variables::{self, Variables};
-use crate::desired::config::deserialize;
 use crate::desired::lists::{Differences, are_same};
 use crate::desired::{
-    Charts, ClusterRender, Configured, Desired, Expansion, OverridePolicy, Policy, Progress, Release, Render,
-    RenderRequest, RenderedRelease, Rendering,
+    Charts, ClusterRender, Configured, Desired, Expansion, MemberReleases, OverridePolicy, Policy, Progress, Release,
+    Render, RenderRequest, RenderedRelease, Rendering,
 };
 use crate::digest::Digest;
-use crate::problem::{Code, Findings, Problem, Validate};
+use crate::problem::{Code, Problem};
 
 const HINT: &str = "what it has deployed stays as it is, and nothing that it might replace is pruned";
 
@@ -80,6 +79,7 @@ pub fn expand_again(
             has_same_overrides: are_same(&expansion.written.overrides, &written.overrides)
                 && are_same(&expansion.written.clusters, &written.clusters),
             all_overrides: OnceCell::new(),
+            installed: OnceCell::new(),
             fresh: HashMap::new(),
             observed,
             charts,
@@ -118,9 +118,11 @@ fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release
         };
         let names_an_object = |policy: &Policy| base.as_ref().is_some_and(|base| names_any(policy, base));
         let bears_on_hooks = |policy: &OverridePolicy| {
-            rendering.renders().into_iter().any(|render| render.has_hooks() && may_select_from(policy, render))
+            rendering.renders().into_iter().any(|render| render.follows_overrides() && may_select_from(policy, render))
         };
-        if policies.all().any(|policy| selects(&policy.spec.resource_selectors) || names_an_object(policy))
+        // Any file may hold an object that it takes values from.
+        if rendered.reads_objects
+            || policies.all().any(|policy| selects(&policy.spec.resource_selectors) || names_an_object(policy))
             || overrides.all().any(|policy| selects(&policy.spec.resource_selectors) || bears_on_hooks(policy))
         {
             affected.insert(Arc::as_ptr(&rendered.release));
@@ -164,8 +166,10 @@ struct Expander<'a> {
     last: &'a Expansion,
     /// Neither an override nor a cluster has changed since `last`.
     has_same_overrides: bool,
-    /// Made only if some release has hooks.
+    /// Made only if some release needs it.
     all_overrides: OnceCell<PolicyIndex<OverrideSpec>>,
+    /// Each release with each cluster on which the status has it.
+    installed: OnceCell<HashSet<(String, String)>>,
     /// The releases that have been rendered in this pass.
     fresh: HashMap<*const Release, Arc<RenderedRelease>>,
     observed: &'a Observed,
@@ -181,11 +185,18 @@ struct Job<'a> {
     foundations: Foundations<'a>,
     warnings: Vec<Problem>,
     was_interrupted: bool,
+    reads_objects: bool,
 }
 
 impl<'a> Job<'a> {
     fn new(written: &'a Desired, release: &'a Arc<Release>) -> Self {
-        Self { release, foundations: Foundations::of(written, release), warnings: Vec::new(), was_interrupted: false }
+        Self {
+            release,
+            foundations: Foundations::of(written, release),
+            warnings: Vec::new(),
+            was_interrupted: false,
+            reads_objects: false,
+        }
     }
 }
 
@@ -216,10 +227,12 @@ impl Expander<'_> {
             clusters: BTreeMap::new(),
             overridden: BTreeMap::new(),
             has_overridden_base: false,
+            reads_objects: false,
             problems: Vec::new(),
         };
         let (base, is_overridden) = self.base(&mut job, if chosen.is_empty() { &others } else { &chosen });
         rendered.has_overridden_base = is_overridden;
+        rendered.reads_objects = job.reads_objects;
         let ClusterRender::Done(base) = base else {
             if let ClusterRender::Failed(problem) = &base {
                 rendered.problems.push(problem.clone());
@@ -231,9 +244,13 @@ impl Expander<'_> {
         let named: Vec<_> = self.written.policies.iter().filter(|policy| names_any(policy, &base)).collect();
         let also = others.into_iter().filter(|cluster| named.iter().any(|policy| may_choose(policy, cluster)));
         for cluster in chosen.into_iter().chain(also) {
-            let render = self.render(&mut job, cluster, true);
+            let render = match self.render(&mut job, cluster, true) {
+                ClusterRender::Done(preview) => self.on_member(preview, release, cluster),
+                unfinished => unfinished,
+            };
             rendered.clusters.insert(cluster.name.clone(), render);
         }
+        rendered.reads_objects = job.reads_objects;
         rendered.problems = job.warnings;
         if policy.is_none() && named.is_empty() {
             let cause = format!("{}: no policy selects it, so it is not deployed", release.template.identity);
@@ -255,24 +272,78 @@ impl Expander<'_> {
         {
             return last.overridden.clone();
         }
-        if !rendered.clusters.values().filter_map(ClusterRender::done).any(|render| render.has_hooks()) {
+        if !rendered.clusters.values().filter_map(ClusterRender::done).any(|render| render.follows_overrides()) {
             return BTreeMap::new();
         }
-        let index = self.all_overrides.get_or_init(|| {
+        overridden::digests(rendered, &self.written.clusters, self.all_overrides())
+    }
+
+    fn all_overrides(&self) -> &PolicyIndex<OverrideSpec> {
+        self.all_overrides.get_or_init(|| {
             let mut index = PolicyIndex::default();
             index.update(&self.written.overrides);
             index
-        });
-        overridden::digests(rendered, &self.written.clusters, index)
+        })
     }
 
-    /// The render that workloads are scheduled by. That is the one with no overrides, unless the chart needs a value
-    /// that only they give. Also returns whether it has overrides.
+    /// The member's own render, if the chart needs one and the member has stored it. Until then it is the preview.
+    fn on_member(&self, preview: Arc<Render>, release: &Release, cluster: &Cluster) -> ClusterRender {
+        let releases = self.observed.releases.get(&cluster.name).filter(|_| preview.member_use.is_some());
+        match releases {
+            Some(MemberReleases::Reading) => ClusterRender::Pending,
+            Some(MemberReleases::Unreadable(cause)) => {
+                let template = &release.template;
+                ClusterRender::Failed(unreadable(&template.origin.at, &cluster.name, cause).about(&template.identity))
+            }
+            _ => {
+                let installed = releases.and_then(|releases| releases.state(&preview.name)?.installed.as_ref());
+                ClusterRender::Done(installed.and_then(|installed| installed.render(&preview)).unwrap_or(preview))
+            }
+        }
+    }
+
+    /// Offline, the status tells an upgrade from an install. Online, each member does.
+    fn is_previewed_as_upgrade(&self, release: &Release, cluster: &Cluster) -> bool {
+        if self.online || !self.observed.releases.is_empty() {
+            return false;
+        }
+        let installed = self.installed.get_or_init(|| {
+            let mut installed = HashSet::new();
+            for binding in self.observed.bindings.values().filter(|binding| !binding.spec.release.is_empty()) {
+                let applied = binding.status.aggregated_status.iter().filter(|status| status.applied);
+                installed.extend(applied.map(|status| (binding.spec.release.clone(), status.cluster_name.clone())));
+            }
+            installed
+        });
+        installed.contains(&(release.name(), cluster.name.clone()))
+    }
+
+    fn resolve(&self, job: &mut Job, cluster: &Cluster, with_overrides: bool) -> Result<Resolved, Unresolved> {
+        let release = job.release;
+        let overrides = &if with_overrides { overrides_of(&self.overrides, release) } else { Vec::new() };
+        let adds_objects = |policy: &&OverridePolicy| {
+            let mut patches = policy.spec.rules().flat_map(|rule| &rule.overriders.plaintext);
+            patches.any(|patch| patch.path.starts_with("/spec/valuesFrom"))
+        };
+        job.reads_objects |= values::reads_objects(release) || overrides.iter().any(adds_objects);
+        let objects = job.reads_objects.then(|| ObjectSources {
+            written: self.written,
+            overrides: self.all_overrides(),
+            members: self.online.then_some(self.charts),
+        });
+        let target = Target { release, cluster, overrides, is_common: !with_overrides };
+        values::resolve(target, objects.as_ref(), &mut Log::default())
+    }
+
+    /// The render that workloads are scheduled by. That is the one with only the values that all clusters share, unless the
+    /// chart needs others. Also returns whether it has others.
     fn base(&self, job: &mut Job, samples: &[&Cluster]) -> (ClusterRender, bool) {
         let plain = self.first_render(job, samples, false);
         // After an interruption, one cluster's own count would take the place of the divided one for a while.
         let is_refused = matches!(plain, ClusterRender::Failed(_)) && !job.was_interrupted;
-        if is_refused && !overrides_of(&self.overrides, job.release).is_empty() {
+        let has_own_values =
+            !overrides_of(&self.overrides, job.release).is_empty() || values::has_own_sources(job.release);
+        if is_refused && has_own_values {
             return (self.first_render(job, samples, true), true);
         }
         (plain, false)
@@ -325,13 +396,27 @@ impl Expander<'_> {
             None if self.online => return failed(format!("the version of {} is not known yet", cluster.name)),
             _ => {}
         }
-        let candidates = if with_overrides { overrides_of(&self.overrides, release) } else { Vec::new() };
-        let spec = match spec_for(release, &candidates, cluster, &mut Log::default()) {
-            Ok(spec) => spec,
-            Err(problem) => return ClusterRender::Failed(problem),
+        let resolved = match self.resolve(job, cluster, with_overrides) {
+            Ok(resolved) => resolved,
+            Err(Unresolved::Pending) => return ClusterRender::Pending,
+            Err(Unresolved::Failed(problem)) => return ClusterRender::Failed(problem),
         };
+        for source in &resolved.unknown {
+            let cause = format!("{identity} is shown without its values from {source}");
+            let hint = "they are on the members, or encrypted";
+            job.warnings.push(Problem::notice(Code::ChartWarning, at, cause, hint).about(identity));
+        }
         let ask = |promised_apis: &BTreeSet<String>| {
-            self.charts.render(&RenderRequest { release, spec: &spec, cluster: status, promised_apis })
+            self.charts.render(&RenderRequest {
+                release,
+                spec: &resolved.spec,
+                vault: &resolved.vault,
+                has_values_from_secret: resolved.has_values_from_secret,
+                is_upgrade: self.is_previewed_as_upgrade(release, cluster),
+                member: self.online.then_some(&cluster.name),
+                cluster: status,
+                promised_apis,
+            })
         };
         let mut progress = ask(&BTreeSet::new());
         // A promised API may never come, so it must not decide between the branches of a chart that can do without.
@@ -377,37 +462,4 @@ fn may_select_from(policy: &OverridePolicy, render: &Render) -> bool {
         objects.any(|object| object.kind() == selector.kind && ["", object.name()].contains(&selector.name.as_str()))
     };
     selectors.is_empty() || selectors.iter().any(fits)
-}
-
-/// The release as one cluster has it.
-pub(super) fn spec_for(
-    release: &Release,
-    candidates: &[&OverridePolicy],
-    cluster: &Cluster,
-    log: &mut Log,
-) -> Result<ReleaseSpec, Problem> {
-    let template = &release.template;
-    let fail = |cause: String, hint: &str| {
-        Problem::error(Code::ChartFailed, &template.origin.at, format!("{}: {cause}", template.identity), hint)
-            .about(&template.identity)
-    };
-    let mut object = template.object.parse();
-    if variables::is_opted_in(&object) {
-        Variables::of(cluster).expand(&mut object["spec"]).map_err(|cause| fail(cause, variables::HINT))?;
-    }
-    overrides::apply(&mut object, candidates, cluster, log)?;
-    let mut findings = Findings::default();
-    let spec: Option<ReleaseSpec> = deserialize(object["spec"].clone(), "spec", &mut findings);
-    if let Some(spec) = &spec {
-        spec.validate(&mut findings);
-    }
-    if spec.as_ref().is_some_and(|spec| {
-        !spec.values_files.is_empty() || object["spec"]["chart"]["path"] != template.object["spec"]["chart"]["path"]
-    }) {
-        findings.error("spec", "chart.path and valuesFiles are the same for all clusters", "override `values`");
-    }
-    match findings.0.pop() {
-        Some((path, problem)) => Err(fail(format!("for {}, {path}: {}", cluster.name, problem.cause), &problem.hint)),
-        None => spec.ok_or_else(|| fail("not valid".into(), "")),
-    }
 }

@@ -97,7 +97,7 @@ impl Stages {
         orders::run(
             round,
             &mut self.orders,
-            orders::Earlier { pins, interpretations, hooks, decisions, advances, gates, routes },
+            orders::Earlier { head, pins, interpretations, renders, hooks, decisions, advances, gates, routes },
         );
     }
 

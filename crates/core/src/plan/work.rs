@@ -102,9 +102,9 @@ pub struct Manifest {
     pub wants_recreate: bool,
     /// For a Job with a TTL, what would have to change for it to run again.
     pub run_digest: Option<Digest>,
-    /// It has masks for values from encrypted files.
+    /// It has masks for secret values.
     pub is_sealed: bool,
-    /// It has masks for values that a chart makes at random.
+    /// It is a preview, with masks for values that a chart makes at random.
     pub is_generated: bool,
     pub after: Vec<Prerequisite>,
 }

@@ -46,6 +46,9 @@ pub struct Summary {
     /// What each HelmRelease resolved to, by `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: BTreeMap<String, ChartVersion>,
+    /// For each HelmRelease, the clusters that have each version of its chart.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chart_versions: BTreeMap<String, BTreeMap<String, Vec<String>>>,
     /// The version of Helm that renders them.
     #[serde(skip_serializing_if = "is_default")]
     pub helm_version: String,

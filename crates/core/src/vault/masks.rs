@@ -18,9 +18,9 @@ const ENCODED_START: &str = "ZmxvdGlsbGEt";
 /// Why a value is masked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    /// The value comes from an encrypted file.
+    /// The value comes from an encrypted file or a Secret, or a chart has generated it for the member.
     Sealed,
-    /// A chart generates another value at each render.
+    /// In a preview: the value is only known once the chart is rendered for a member.
     Random,
 }
 

@@ -13,6 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::digest::Digest;
 use crate::json::{strings, strings_mut};
 use masks::{MASK, decode_masked};
 
@@ -54,6 +55,30 @@ impl Vault {
 
     pub fn put_bytes(&mut self, mask: String, value: &[u8]) {
         self.values.insert(mask, value.into());
+    }
+
+    /// Takes in each text and number of `values`, and leaves a mask in its place.
+    pub fn seal(&mut self, values: &mut Value, seed: Digest) {
+        let length = match values {
+            Value::Object(map) => {
+                for (key, value) in map {
+                    self.seal(value, Digest::of(&(seed, key)));
+                }
+                return;
+            }
+            Value::Array(list) => {
+                for (index, item) in list.iter_mut().enumerate() {
+                    self.seal(item, Digest::of(&(seed, index)));
+                }
+                return;
+            }
+            Value::String(text) if !text.is_empty() => text.len(),
+            Value::Number(_) => 0,
+            _ => return,
+        };
+        let mask = with_length(mask(Cause::Sealed, values, seed), length);
+        self.put(mask.clone(), values);
+        *values = mask.into();
     }
 
     pub fn absorb(&mut self, other: &Self) {
@@ -154,7 +179,6 @@ impl Vault {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::digest::Digest;
     use serde_json::json;
 
     #[test]

@@ -180,6 +180,12 @@ impl<'a> Files<'a> {
         }
     }
 
+    /// The folder at `path` with links resolved. `None` if something else is there.
+    pub(super) fn folder_if_any(&mut self, path: &str) -> Result<Option<String>, String> {
+        let Resolved { target, kind } = self.resolve("", path)?;
+        Ok((kind == EntryKind::Folder).then_some(target))
+    }
+
     /// The file at `path` from the folder `from`.
     pub(super) fn find(&mut self, from: &str, path: &str) -> Result<File, String> {
         match self.resolve(from, path)? {

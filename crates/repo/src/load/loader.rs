@@ -95,8 +95,7 @@ impl Loader {
         self.update_manifests(&mut files, stale, found.manifests, &mut problems);
 
         let parsed = self.kustomizations.outputs().chain(self.manifests.values().map(|file| &file.parsed));
-        let with_releases: Vec<_> = parsed.filter(|file| !file.releases.is_empty()).cloned().collect();
-        self.release_inputs.update(&mut files, root, &with_releases, stale, &self.settings.age_keys, &mut problems);
+        self.release_inputs.update(&mut files, root, parsed, stale, &self.settings.age_keys, &mut problems);
         let has_passed_limit = files.budget.is_exhausted() || files.visited >= ENTRY_LIMIT;
         problems.extend(files.budget.refusal.take());
         self.update_charts(stale, found.charts, &mut problems);
@@ -199,10 +198,12 @@ impl Loader {
 
 fn retries(contents: &Contents) -> Vec<Step> {
     let locked_files = contents.files.iter().filter(|file| file.is_locked);
-    let manifests = contents.releases.iter().map(|release| &release.manifest);
-    let locked_releases = manifests.filter(|manifest| manifest.vault.has_failed());
+    let locked_releases = contents.releases.iter().filter(|release| {
+        let mut files = release.values_files.found.values().flatten();
+        release.manifest.vault.has_failed() || files.any(|file| file.vault.has_failed())
+    });
     let mut steps: Vec<_> = locked_files.map(|file| walk::step_for(&file.path)).collect();
-    steps.extend(locked_releases.map(|manifest| Step::Releases(manifest.origin.at.file.clone())));
+    steps.extend(locked_releases.map(|release| Step::Releases(release.manifest.origin.at.file.clone())));
     steps
 }
 

@@ -13,6 +13,8 @@ pub struct Permissions {
     /// Files and folders to read, write or execute.
     pub writable: Vec<PathBuf>,
     pub has_network: bool,
+    /// With no network, the one TCP port that it may connect to.
+    pub port: Option<u16>,
 }
 
 #[cfg(target_os = "linux")]
@@ -41,8 +43,9 @@ mod linux {
 
     use anyhow::{Context, Result};
     use landlock::{ABI, Access as _, AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr};
-    use landlock::{Scope, path_beneath_rules};
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    use landlock::{AccessNet, NetPort, Scope, path_beneath_rules};
+    use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition};
+    use seccompiler::{SeccompFilter, SeccompRule};
 
     use super::Permissions;
 
@@ -61,7 +64,7 @@ mod linux {
     impl Rules {
         fn new(permissions: &Permissions) -> Result<Self> {
             let files = file_rules(permissions).context("cannot prepare the Landlock rules")?;
-            let sockets = if permissions.has_network { None } else { Some(socket_filter()?) };
+            let sockets = if permissions.has_network { None } else { Some(socket_filter(permissions.port.is_some())?) };
             Ok(Self { files: Some(files), sockets })
         }
 
@@ -88,16 +91,38 @@ mod linux {
     }
 
     fn file_rules(permissions: &Permissions) -> Result<RulesetCreated> {
-        let ruleset = Ruleset::default().handle_access(AccessFs::from_all(LANDLOCK))?.scope(Scope::Signal)?;
-        Ok(ruleset
+        let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(LANDLOCK))?.scope(Scope::Signal)?;
+        if permissions.port.is_some() {
+            ruleset = ruleset.handle_access(AccessNet::from_all(LANDLOCK))?;
+        }
+        let mut rules = ruleset
             .create()?
             .add_rules(path_beneath_rules(&permissions.readable, AccessFs::from_read(LANDLOCK)))?
-            .add_rules(path_beneath_rules(&permissions.writable, AccessFs::from_all(LANDLOCK)))?)
+            .add_rules(path_beneath_rules(&permissions.writable, AccessFs::from_all(LANDLOCK)))?;
+        if let Some(port) = permissions.port {
+            rules = rules.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+        }
+        Ok(rules)
     }
 
-    fn socket_filter() -> Result<BpfProgram> {
+    /// Each matches a call of `socket` that is not for TCP over IPv4, which is all that Landlock can limit.
+    fn other_sockets() -> Result<Vec<SeccompRule>> {
+        let rule = |argument, operator, value| -> Result<SeccompRule> {
+            Ok(SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value)?])?)
+        };
+        let mut rules = vec![rule(0, SeccompCmpOp::Ne, libc::AF_INET as u64)?, rule(2, SeccompCmpOp::Ne, 0)?];
+        // The type is in the low four bits, beside some flags.
+        for kind in (0..16).filter(|kind| *kind != libc::SOCK_STREAM as u64) {
+            rules.push(rule(1, SeccompCmpOp::MaskedEq(15), kind)?);
+        }
+        Ok(rules)
+    }
+
+    fn socket_filter(allows_tcp: bool) -> Result<BpfProgram> {
+        // With no rule, every call is refused.
+        let sockets = if allows_tcp { other_sockets()? } else { Vec::new() };
         // An io_uring can open a socket without the `socket` call.
-        let refused = [(libc::SYS_socket, Vec::new()), (libc::SYS_io_uring_setup, Vec::new())];
+        let refused = [(libc::SYS_socket, sockets), (libc::SYS_io_uring_setup, Vec::new())];
         let refusal = SeccompAction::Errno(libc::EACCES as u32);
         let architecture = std::env::consts::ARCH.try_into().context("cannot filter system calls on this processor")?;
         Ok(SeccompFilter::new(refused.into(), SeccompAction::Allow, refusal, architecture)?.try_into()?)

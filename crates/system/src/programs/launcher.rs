@@ -46,6 +46,9 @@ pub(super) fn confined_command(program: &Path, permissions: &Permissions) -> Res
         command.arg("write").arg(path);
     }
     command.arg("network").arg(permissions.has_network.to_string());
+    if let Some(port) = permissions.port {
+        command.arg("port").arg(port.to_string());
+    }
     command.arg("parent").arg(std::process::id().to_string());
     command.arg("run").arg(program);
     Ok(command)
@@ -94,6 +97,7 @@ impl Request {
                 "read" => request.permissions.readable.push(value.into()),
                 "write" => request.permissions.writable.push(value.into()),
                 "network" => request.permissions.has_network = value == "true",
+                "port" => request.permissions.port = Some(value.to_str()?.parse().ok()?),
                 "parent" => request.parent = value.to_str()?.parse().ok()?,
                 "run" => return Some(Self { program: value.into(), ..request }),
                 _ => return None,

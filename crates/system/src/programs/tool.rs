@@ -77,7 +77,7 @@ impl Tool {
         let permissions = Permissions {
             readable: SYSTEM_PATHS.split_whitespace().map(PathBuf::from).collect(),
             writable: vec![scratch.path().into(), "/dev/null".into()],
-            has_network: false,
+            ..Permissions::default()
         };
         let mut tool = Self { program: program.clone(), scratch, environment: Vec::new(), permissions };
         tool.allow_running(&program);
@@ -101,6 +101,11 @@ impl Tool {
         self.permissions.readable.extend(NETWORK_PATHS.split_whitespace().map(PathBuf::from));
         self.permissions.has_network = true;
         self
+    }
+
+    /// Lets a program with no network connect to one TCP port.
+    pub fn allow_port(&mut self, port: u16) {
+        self.permissions.port = Some(port);
     }
 
     /// Lets the program read one more file or folder.
@@ -270,5 +275,17 @@ mod tests {
         let refusal = Tool::new("bash").unwrap().run(&connect, b"").unwrap_err();
         assert!(refusal.to_string().contains("Permission denied"), "{refusal}");
         Tool::new("bash").unwrap().with_network().run(&connect, b"").unwrap();
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_tool_that_may_use_one_port_opens_no_other_socket() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let mut tool = Tool::new("bash").unwrap();
+        tool.allow_port(port);
+        tool.run(["-c", &format!("echo >/dev/tcp/127.0.0.1/{port}")], b"").unwrap();
+        let refusal = tool.run(["-c", &format!("echo >/dev/udp/127.0.0.1/{port}")], b"").unwrap_err();
+        assert!(refusal.to_string().contains("Permission denied"), "{refusal}");
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use flotilla_cluster::applier::Report;
 use flotilla_cluster::applier::writer::Writer;
 use flotilla_cluster::client::{Access, Credentials};
-use flotilla_core::desired::{Charts, Progress, Render, RenderRequest};
+use flotilla_core::desired::{Charts, MemberReleases, Progress, Render, RenderRequest};
 use flotilla_core::interpret::{Answer, Calls, Provider, Request};
 use flotilla_core::published::Status;
 use flotilla_core::time::at_second;
@@ -146,6 +146,11 @@ impl World {
         // No test shares a Service, so there is never anything to copy.
         let sharing = SharingReport { is_settled: true, failures: Vec::new() };
         self.step(Event::Fleet(FleetEvent::SharingReported(sharing)));
+        // Nor does any have a release.
+        for cluster in MEMBERS.map(String::from) {
+            let releases = MemberReleases::Read(Arc::default());
+            self.step(Event::Fleet(FleetEvent::ReleasesReported { cluster, releases }));
+        }
         self.wake_at = None;
         self.step(Event::Tick).unwrap()
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::claim::{Claimed, Fingerprints};
 use crate::api::cluster::Cluster;
+use crate::api::release::Hook;
 use crate::api::variables::{self, Variables};
 use crate::desired::Template;
 use crate::digest::Digest;
@@ -14,9 +15,15 @@ use crate::json::map_at;
 use crate::plan::render::basics::Basics;
 use crate::plan::render::overrides::{self, Log};
 
-/// `None` if its chart does not render it for the cluster.
+/// `None` if its chart does not render it for the cluster, or if no change to its release writes it.
 pub fn fingerprint(claimed: &Claimed, cluster: &Cluster) -> Option<Digest> {
+    if let Some(fingerprint) = release_fingerprint(claimed, cluster) {
+        return Some(fingerprint);
+    }
     let template = claimed.template.template_for_cluster(&cluster.name)?;
+    if claimed.release.is_some() && Hook::of_head(&template.object).is_some_and(|hook| !hook.runs_at_changes()) {
+        return None;
+    }
     match fingerprints(claimed) {
         Fingerprints::Everywhere(fingerprint) => Some(*fingerprint),
         Fingerprints::ByCluster(known) => {
@@ -25,6 +32,15 @@ pub fn fingerprint(claimed: &Claimed, cluster: &Cluster) -> Option<Digest> {
             Some(*known.entry(key).or_insert_with(|| new_fingerprint(claimed, template, Some(cluster))))
         }
     }
+}
+
+/// One fingerprint for all objects of a release that each member renders for itself. A member does that only when its
+/// turn has come, so the objects cannot be compared beforehand.
+pub fn release_fingerprint(claimed: &Claimed, cluster: &Cluster) -> Option<Digest> {
+    let part = claimed.template.part.as_ref()?;
+    let render = part.render_on(&cluster.name)?.done()?;
+    render.member_use.as_ref()?;
+    Some(Digest::of(&(render.inputs, part.rendered.overridden.get(&cluster.name))))
 }
 
 /// `None` if it can differ between clusters.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::claim::Claimed;
-use super::fingerprint::{common_fingerprint, fingerprint};
+use super::fingerprint::{common_fingerprint, fingerprint, release_fingerprint};
 use crate::api::checkpoint::{PinnedRevision, Version};
 use crate::api::cluster::Cluster;
 use crate::api::identity::{BindingKey, Identity};
@@ -118,7 +118,15 @@ impl Group {
     /// The commit is left empty. The version does not depend on placement, so that a cluster has one to fail over to
     /// before it has any copy.
     pub fn version(&self, cluster: &Cluster) -> Version {
-        let mut prints: Vec<_> = self.varying.values().filter_map(|claimed| fingerprint(claimed, cluster)).collect();
+        let mut prints = Vec::new();
+        let mut of_releases = BTreeSet::new();
+        for claimed in self.varying.values() {
+            match release_fingerprint(claimed, cluster) {
+                Some(print) => of_releases.extend([print]),
+                None => prints.extend(fingerprint(claimed, cluster)),
+            }
+        }
+        prints.extend(of_releases);
         let mut known = self.common.versions.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= REMEMBERED_VERSIONS {
             known.clear();

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::api::ids::ReleaseId;
 use crate::api::variables;
 use crate::desired::{ClusterRender, Desired, OverridePolicy, RenderedRelease};
+use crate::json::items;
 
 #[derive(Default)]
 pub struct ChartProgress {
@@ -75,13 +76,18 @@ impl Unrendered {
     pub fn may_render_into(&self, namespace: &str) -> bool {
         let has_variables = variables::is_opted_in(&self.rendered.release.template.object)
             || self.overrides.iter().any(|policy| policy.has_variables);
-        namespace.is_empty() || has_variables || self.words.get_or_init(|| self.gather_words()).contains(namespace)
+        let has_outside_values = !items(&self.rendered.release.template.object["spec"]["valuesFrom"]).is_empty();
+        namespace.is_empty()
+            || has_variables
+            || has_outside_values
+            || self.words.get_or_init(|| self.gather_words()).contains(namespace)
     }
 
     fn gather_words(&self) -> HashSet<String> {
         let release = &self.rendered.release;
         let mut texts = vec![release.template.object.parse().to_string()];
         texts.extend(self.overrides.iter().map(|policy| format!("{:?}", policy.spec)));
+        texts.extend(release.values_files.found.values().flatten().map(|file| file.values.to_string()));
         let files = release.folder.iter().flat_map(|folder| &folder.files);
         texts.extend(files.map(|(_, bytes)| String::from_utf8_lossy(bytes).into_owned()));
         let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '-';

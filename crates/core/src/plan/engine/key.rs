@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use crate::api::checkpoint::PinnedRevision;
 use crate::api::identity::{GroupKind, Identity};
+use crate::api::release_record::HelmName;
 
 /// Keys are kept as hashes, which spares storing their text for each reader.
 pub type Hashed = u64;
@@ -62,6 +63,10 @@ pub enum Input<'a> {
     Bindings(&'a Identity),
     RolloutRecords(&'a str),
     HookRuns(&'a str),
+    /// One release's records, on all members.
+    ReleaseRecords(&'a HelmName),
+    /// Whether the members' records of releases have been read.
+    RecordsRead,
     Surveys,
     Decisions(&'a str),
     /// The signs of another revision, while this one is unconfirmed.

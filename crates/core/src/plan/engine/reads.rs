@@ -16,8 +16,9 @@ use crate::api::fleet::FleetSpec;
 use crate::api::identity::{BindingKey, GroupKind, Identity};
 use crate::api::ids::{RevisionId, RolloutId};
 use crate::api::progress::Decision;
+use crate::api::release_record::HelmName;
 use crate::api::services::SharedServiceSpec;
-use crate::desired::{Configured, OverridePolicy, Policy, RolloutPolicy};
+use crate::desired::{Configured, MemberReleases, OverridePolicy, Policy, RolloutPolicy};
 use crate::digest::Digest;
 use crate::interpret::Interpreter;
 use crate::plan::fleet::{Fleet, Member};
@@ -173,6 +174,19 @@ impl<'a> Reads<'a> {
     pub fn hook_run(&self, cluster: &str, release: &str) -> Option<&'a HookRun> {
         self.record(Input::HookRuns(release));
         self.live(cluster)?.notes.releases.get(release)
+    }
+
+    /// For a job about a whole cluster.
+    pub fn member_releases(&self, cluster: &str) -> Option<&'a MemberReleases> {
+        self.record(Input::Member(cluster));
+        self.context.inputs.observed.releases.get(cluster)
+    }
+
+    /// For a job that looks at only this one of a member's releases.
+    pub fn member_releases_for(&self, cluster: &str, name: &HelmName) -> Option<&'a MemberReleases> {
+        self.record(Input::RecordsRead);
+        self.record(Input::ReleaseRecords(name));
+        self.context.inputs.observed.releases.get(cluster)
     }
 
     /// The last binding of each variant.

@@ -92,6 +92,7 @@ fn compare_observed(old: &Observed, new: &Observed, changes: &mut Changes) {
             compare_member(before, after, changes);
         }
     }
+    compare_releases(old, new, changes);
     for (key, _) in map::changes(&old.bindings, &new.bindings) {
         changes.mark(Input::Bindings(&key.identity));
     }
@@ -102,6 +103,21 @@ fn compare_observed(old: &Observed, new: &Observed, changes: &mut Changes) {
     }
     if old.last_commits != new.last_commits || old.own_digests != new.own_digests {
         changes.mark(Input::Evidence);
+    }
+}
+
+fn compare_releases(old: &Observed, new: &Observed, changes: &mut Changes) {
+    for cluster in all_keys(&old.releases, &new.releases) {
+        let both = old.releases.get(cluster).zip(new.releases.get(cluster));
+        let Some(names) = both.and_then(|(before, after)| before.differing_from(after)) else {
+            changes.mark(Input::Member(cluster));
+            changes.mark(Input::RecordsRead);
+            continue;
+        };
+        for name in names {
+            changes.mark(Input::Member(cluster));
+            changes.mark(Input::ReleaseRecords(name));
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::candidate::{Candidate, Candidates, ClusterView};
-use crate::api::approval::{Action, Collateral, Extent};
+use crate::api::approval::{Action, Collateral, Deletion, Extent};
 use crate::api::checkpoint::ApprovalRecord;
 use crate::api::identity::Identity;
 use crate::plan::grant::Grant;
@@ -22,7 +22,7 @@ pub struct Ledger<'a> {
     /// An approval counts only once the member has stored it. Not so in a preview.
     must_store: bool,
     /// The grants that the member has not seen, and what they allow there.
-    new_ids: Vec<&'a String>,
+    new_grants: Vec<&'a Grant>,
     new: BTreeMap<String, Extent>,
     /// The copy that each stored or new key is about, if it is still there.
     subjects: BTreeMap<String, (Action, &'a Identity)>,
@@ -34,9 +34,10 @@ impl<'a> Ledger<'a> {
         let cluster = &*member.id;
         let stored = &live.notes.approvals;
         let mut new = BTreeMap::new();
-        let mut new_ids = Vec::new();
-        for Grant { id, approval, .. } in cx.grants().iter().filter(|grant| grant.is_open_on(cluster, live)) {
-            new_ids.push(id);
+        let mut new_grants = Vec::new();
+        for grant in cx.grants().iter().filter(|grant| grant.is_open_on(cluster, live)) {
+            new_grants.push(grant);
+            let approval = &grant.approval;
             for deletion in approval.deletions.iter().filter(|deletion| deletion.cluster == cluster) {
                 // An approval cannot have meant an eviction that came after it.
                 let evicted_at = candidates.get(&deletion.identity()).and_then(Candidate::evicted_at);
@@ -56,7 +57,16 @@ impl<'a> Ledger<'a> {
                 }
             }
         }
-        Self { live, must_store: cx.fleet().is_online && !cx.fleet().observes_only, new_ids, new, subjects }
+        Self { live, must_store: cx.fleet().is_online && !cx.fleet().observes_only, new_grants, new, subjects }
+    }
+
+    pub fn has_new(&self) -> bool {
+        !self.new.is_empty()
+    }
+
+    /// Keeps the grants that cover such a deletion from being spent in this round.
+    pub fn keep_open(&mut self, is_awaited: impl Fn(&Deletion) -> bool) {
+        self.new_grants.retain(|grant| !grant.approval.deletions.iter().any(&is_awaited));
     }
 
     pub fn is_newly_approved(&self, key: &str) -> bool {
@@ -105,8 +115,8 @@ impl<'a> Ledger<'a> {
             Some((action, identity)) => is_still_due(*action, identity),
             None => !is_sure,
         });
-        for id in &self.new_ids {
-            next.spend(id);
+        for grant in &self.new_grants {
+            next.spend(&grant.id);
         }
         next
     }

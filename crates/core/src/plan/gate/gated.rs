@@ -7,6 +7,7 @@ use super::brake::BrakeReason;
 use crate::api::checkpoint::ApprovalRecord;
 use crate::api::identity::Identity;
 use crate::api::ids::ClusterId;
+use crate::api::release_record::HelmName;
 use crate::plan::engine::{Row, Table, Topic};
 use crate::plan::output::PlannedDeletion;
 use crate::plan::work::Removal;
@@ -25,6 +26,10 @@ pub struct Gated {
     pub recreations: BTreeSet<Identity>,
     /// The works that would lose claims, and wait for an approval.
     pub held_scale_downs: BTreeSet<Identity>,
+    /// The releases whose removal is due, and starts with these hooks.
+    pub pre_delete_hooks: BTreeSet<HelmName>,
+    /// The releases that may get new generated values.
+    pub regenerations: BTreeSet<HelmName>,
     /// Only the lack of a confirmation has kept something from being deleted.
     pub would_delete: bool,
 

@@ -17,5 +17,6 @@ mod needs;
 mod order;
 pub mod pass;
 pub mod protection;
+mod releases;
 mod updates;
 mod verdicts;

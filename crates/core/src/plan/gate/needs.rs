@@ -31,7 +31,7 @@ pub fn check<'a>(view: ClusterView<'a>, links: &'a LinkTable, hooks: &HookTable,
     needs.follow_users(candidates);
     for candidate in candidates.values_mut().filter(|candidate| !candidate.copy.stamp.release.is_empty()) {
         let steps = hooks.get(view.cx, &candidate.copy.stamp.release).and_then(|hooks| hooks.0.get(&view.member.id));
-        if let Some(awaited) = steps.and_then(|steps| steps.awaited.as_ref()) {
+        if let Some(awaited) = steps.and_then(|steps| steps.hooks.awaited.as_ref()) {
             candidate.wait_for(|| awaited.clone());
         }
     }

@@ -8,7 +8,7 @@ use super::candidate::{Candidates, ClusterView, candidates};
 use super::gated::{Gated, Gates};
 use super::protection::suspension_key;
 use super::verdicts::Gate;
-use super::{needs, order};
+use super::{needs, order, releases};
 use crate::api::approval::Action;
 use crate::api::identity::Identity;
 use crate::plan::decide::decided::{Decisions, Intent, topic};
@@ -40,10 +40,12 @@ fn pass(view: ClusterView, links: &LinkTable, hooks: &HookTable) -> Gated {
     let mut gate = Gate { view, ledger: Ledger::new(view, &candidates), gated: Gated::default() };
     gate.pass_removals(&candidates);
     gate.pass_updates();
+    gate.pass_regenerations(hooks);
     gate.pass_takeover();
 
     let Gate { ledger, mut gated, .. } = gate;
     order::arrange(view, links, &candidates, &mut gated);
+    releases::await_delete_hooks(view, hooks, &candidates, &mut gated);
     if !view.member.has_old_agent() {
         let is_braking = gated.braked_total != Some(0);
         let is_due = |action, identity: &Identity| is_still_due(view, &candidates, &gated, action, identity);
@@ -71,7 +73,7 @@ fn is_still_due(
             let mut planned = gated.deletions.iter().map(|planned| &planned.deletion);
             planned.any(|deletion| deletion.action == action && deletion.identity() == *identity)
         }
-        Action::Recreate | Action::TakeOver => {
+        Action::Recreate | Action::TakeOver | Action::Regenerate => {
             let running = view.live.copies.get(identity).and_then(|copy| copy.digest);
             view.work(identity).is_some_and(|work| running != Some(work.manifest.digest))
                 || placed.any(|placed| placed.staged().pin(cluster).is_some())

@@ -12,6 +12,7 @@ use crate::api::cluster::Cluster;
 use crate::api::identity::GroupKind;
 use crate::api::kinds;
 use crate::api::overrides::OverrideSpec;
+use crate::api::release::Hook;
 use crate::api::variables::{self, Variables};
 use crate::desired::{OverridePolicy, Render, RenderedRelease, Template};
 use crate::digest::Digest;
@@ -24,7 +25,7 @@ struct Subject<'a> {
     policies: Vec<&'a OverridePolicy>,
 }
 
-/// A cluster whose render has no hooks, or whose objects stay as the chart made them, has no entry.
+/// A cluster whose render does not follow overrides, or whose objects stay as the chart made them, has no entry.
 pub fn digests(
     rendered: &RenderedRelease,
     clusters: &[Arc<Cluster>],
@@ -36,6 +37,7 @@ pub fn digests(
     let mut digests = BTreeMap::new();
     for cluster in clusters {
         let Some(render) = rendered.clusters.get(&cluster.name).and_then(|render| render.done()) else { continue };
+        let render = render.shared();
         let subjects = subjects_by_render
             .entry(Arc::as_ptr(render))
             .or_insert_with(|| subjects_in(render, &rendered.release.template, index));
@@ -49,13 +51,16 @@ pub fn digests(
 
 fn subjects_in<'a>(render: &Render, release: &Template, index: &'a PolicyIndex<OverrideSpec>) -> Vec<Subject<'a>> {
     let mut subjects = Vec::new();
-    if !render.has_hooks() {
+    if !render.follows_overrides() {
         return subjects;
     }
     for manifest in &render.objects {
+        if Hook::of_head(&manifest.object).is_some_and(|hook| !hook.runs_at_changes()) {
+            continue;
+        }
         // The digest must not change with what members say of a custom kind's scope.
         let is_namespaced = kinds::is_namespaced(&GroupKind::of_head(&manifest.object)).unwrap_or(true);
-        let template = Template::rendered(manifest, is_namespaced, &render.namespace, release);
+        let template = Template::rendered(manifest, is_namespaced, &render.name.namespace, release);
         let policies: Vec<_> = index.candidates(&template).into_iter().map(Arc::as_ref).collect();
         if !policies.is_empty() || variables::is_opted_in(&template.object) {
             subjects.push(Subject { template, policies });

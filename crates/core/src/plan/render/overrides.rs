@@ -1,5 +1,7 @@
 //! Applying override policies to one cluster's copy.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::api::cluster::Cluster;
@@ -16,6 +18,7 @@ use crate::api::{kinds, marks};
 use crate::desired::OverridePolicy;
 use crate::json::{self, Operator, items, map_at, text};
 use crate::problem::{Code, Location, Problem, clipped};
+use crate::vault::Vault;
 use crate::yaml;
 
 const ALL_CONTAINERS_HINT: &str = "annotate the policy `flotilla.dev/containers: all` to cover them";
@@ -33,6 +36,8 @@ pub struct Log {
     pub warnings: Vec<Problem>,
     /// Recorded only if it starts as `Some`.
     pub changes: Option<Vec<FieldChange>>,
+    /// Those of the encrypted policies that had a rule for the cluster.
+    pub vaults: Vec<Arc<Vault>>,
 }
 
 /// Cluster-scoped policies run first, so a label that they set can make a namespaced one match.
@@ -41,6 +46,17 @@ pub fn apply(
     candidates: &[&OverridePolicy],
     cluster: &Cluster,
     log: &mut Log,
+) -> Result<(), Problem> {
+    apply_patches(object, candidates, cluster, log, |_| true)
+}
+
+/// As [`apply`], but of the `plaintext` patches only those whose path is wanted.
+pub fn apply_patches(
+    object: &mut Value,
+    candidates: &[&OverridePolicy],
+    cluster: &Cluster,
+    log: &mut Log,
+    is_wanted: fn(&str) -> bool,
 ) -> Result<(), Problem> {
     for namespaced in [false, true] {
         let in_scope = candidates.iter().filter(|policy| policy.identity.namespace.is_empty() != namespaced);
@@ -56,7 +72,10 @@ pub fn apply(
                 let expanded = policy.has_variables.then(|| rule.overriders.expanded(&Variables::of(cluster)));
                 let expanded = expanded.transpose().map_err(unexpanded)?;
                 let rule = RuleRef { overriders: expanded.as_ref().unwrap_or(rule.overriders), ..rule };
-                Step { object, policy, rule, log, warning: None }.run()?;
+                if !policy.vault.is_empty() {
+                    log.vaults.push(policy.vault.clone());
+                }
+                Step { object, policy, rule, log, warning: None }.run(is_wanted)?;
             }
         }
     }
@@ -96,7 +115,7 @@ struct Step<'a> {
 
 impl Step<'_> {
     /// The order is fixed, whatever it is in the file.
-    fn run(&mut self) -> Result<(), Problem> {
+    fn run(&mut self, is_wanted: fn(&str) -> bool) -> Result<(), Problem> {
         let overriders = self.rule.overriders;
         self.each("imageOverrider", &overriders.image_overrider, Self::image)?;
         self.each("commandOverrider", &overriders.command_overrider, |step, o| step.list("command", o))?;
@@ -105,6 +124,9 @@ impl Step<'_> {
         self.each("annotationsOverrider", &overriders.annotations_overrider, |step, o| step.map("annotations", o))?;
         self.each("fieldOverrider", &overriders.field_overrider, Self::field)?;
         self.each("plaintext", &overriders.plaintext, |step, patch| {
+            if !is_wanted(&patch.path) {
+                return Ok(());
+            }
             let is_value = patch.path.starts_with("/spec/values/") && is_release(&GroupKind::of(step.object));
             let operator = if is_value { make_room(step.object, patch.operator, &patch.path) } else { patch.operator };
             json::patch(step.object, operator, &patch.path, patch.value.clone()).map_err(|error| error.to_string())

@@ -26,6 +26,7 @@ use crate::plan::follow::links::LinkTable;
 use crate::plan::place::placed::{Placed, Placements, placed};
 use crate::plan::place::recall::State;
 use crate::plan::stage::Pin;
+use crate::plan::values::{self, Target};
 use crate::plan::work::{Manifest, Recreate, WaitReason, Work};
 use crate::plan::{releases, schedule};
 use crate::problem::Code;
@@ -260,8 +261,9 @@ fn explain_values(cx: &Reads, contents: &Contents, claimed: &Claimed, cluster: &
     let Some(part) = &claimed.template.part else { return };
     let index = &contents.policies_for(cx, &part.release.template).overrides;
     let mut log = Log { changes: Some(Vec::new()), ..Log::default() };
-    // It has rendered, so this succeeds.
-    let _ = releases::spec_for(&part.release, &releases::overrides_of(index, &part.release), cluster, &mut log);
+    let overrides = &releases::overrides_of(index, &part.release);
+    // A failure is reported where the release is rendered.
+    let _ = values::resolve(Target { release: &part.release, cluster, overrides, is_common: false }, None, &mut log);
     for FieldChange { pointer, policy, at } in log.changes.into_iter().flatten() {
         claimed.note(cx, || format!("For {}, {policy} ({at}) sets the release's {pointer}.", cluster.name));
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::hooks::{HookTable, work_after_hooks};
+use super::record::RecordStep;
 use crate::api::binding::Health;
 use crate::api::identity::Identity;
 use crate::api::prerequisite::Prerequisite;
@@ -12,10 +13,13 @@ use crate::interpret::has_finished;
 use crate::plan::catalog::revisions::Catalog;
 use crate::plan::current::Wanted;
 use crate::plan::engine::{Reads, Topic};
+use crate::plan::fleet::Member;
 use crate::plan::observed::ObservedObject;
 use crate::plan::render::works::{Rendered, RenderedVariant, Renders, withheld};
 use crate::plan::work::{WaitReason, Work};
 use crate::problem::{Code, Problem};
+
+const BLOCKED_HINT: &str = "fix that, or change its flotilla.dev/depends-on";
 
 /// Puts an object's works in order with other objects'.
 pub struct Sequencer<'a> {
@@ -49,17 +53,49 @@ impl<'a> Sequencer<'a> {
             if is_pinned && named.is_empty() {
                 continue;
             }
-            let Some(Obstacle { awaited, needs_a_person }) = self.obstacle(prerequisite, &named, cluster) else {
-                continue;
-            };
-            if needs_a_person && !cx.is_anything_pending() && !cx.charts().is_rendering() && !cx.fleet().is_awaiting {
-                let cause = format!("{identity} waits for {awaited}");
-                let hint = "fix that, or change its flotilla.dev/depends-on";
-                cx.report(Problem::error(Code::PrerequisiteBlocked, &work.at, cause, hint).about(identity));
+            let Some(obstacle) = self.obstacle(prerequisite, &named, cluster) else { continue };
+            if self.must_report(&obstacle) {
+                let cause = format!("{identity} waits for {}", obstacle.awaited);
+                cx.report(Problem::error(Code::PrerequisiteBlocked, &work.at, cause, BLOCKED_HINT).about(identity));
             }
-            return Some(work.held(WaitReason::Waiting(awaited)));
+            return Some(work.held(WaitReason::Waiting(obstacle.awaited)));
         }
         Some(work)
+    }
+
+    /// Whether all that a release depends on is up, and the files' objects that it looks up are in place.
+    pub fn is_ready_for(&self, step: &RecordStep, is_held_back: bool, member: &Member) -> bool {
+        let cx = self.cx;
+        for prerequisite in &step.prerequisites {
+            let named = self.named_by(prerequisite);
+            if is_held_back && named.is_empty() {
+                continue;
+            }
+            let Some(obstacle) = self.obstacle(prerequisite, &named, &member.id) else { continue };
+            if self.must_report(&obstacle) {
+                let cause = format!("the release {} waits for {}", step.name, obstacle.awaited);
+                cx.report(Problem::error(Code::PrerequisiteBlocked, &step.at, cause, BLOCKED_HINT));
+            }
+            return false;
+        }
+        !step.lookups.iter().any(|identity| self.is_about_to_be_written(identity, &member.id))
+    }
+
+    /// Leaves out whatever can wait for others itself, as that could wait for the release.
+    fn is_about_to_be_written(&self, identity: &Identity, cluster: &str) -> bool {
+        let Some(rendered) = self.renders.get(self.cx, identity) else { return false };
+        let Some(work) = rendered.works.get(cluster) else { return false };
+        let is_of_a_file = rendered.variants.iter().all(|variant| variant.claimed().release.is_none());
+        // A Namespace that existed already never has a copy.
+        let can_wait = work.hold.is_some() || !work.manifest.after.is_empty() || identity.kind.is_namespace();
+        let is_paused = self.cx.copy(cluster, identity).is_some_and(|copy| copy.paused);
+        let is_in_place = Wanted { cluster, identity, work: Some(work) }.current_copy(self.cx).is_some();
+        is_of_a_file && !can_wait && !is_paused && !is_in_place
+    }
+
+    fn must_report(&self, obstacle: &Obstacle) -> bool {
+        let cx = self.cx;
+        obstacle.needs_a_person && !cx.is_anything_pending() && !cx.charts().is_rendering() && !cx.fleet().is_awaiting
     }
 
     /// An object that is in place waits for nothing, so this would otherwise first show when it has to fail over.

@@ -3,3 +3,5 @@
 pub mod depends_on;
 mod hook_run;
 pub mod hooks;
+pub mod record;
+pub mod record_orders;

@@ -20,7 +20,9 @@ impl CachedFile {
     fn new(path: &str, text: &str, version: Digest) -> Self {
         let parsed = Arc::new(ParsedFile::new(path, text.as_bytes(), version, |_, _| {}));
         let manifests = parsed.releases.iter().cloned();
-        let releases = manifests.map(|manifest| Arc::new(WrittenRelease { manifest, folder: None })).collect();
+        let releases = manifests
+            .map(|manifest| Arc::new(WrittenRelease { manifest, folder: None, values_files: Default::default() }))
+            .collect();
         Self { parsed, releases }
     }
 }

@@ -16,6 +16,7 @@ mod moves;
 mod order;
 mod pods;
 mod properties;
+mod records;
 mod renames;
 mod rendering;
 mod reviews;

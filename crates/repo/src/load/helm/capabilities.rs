@@ -20,12 +20,12 @@ pub fn render_for_cluster(
     render: impl Fn(RenderJob) -> Progress<Arc<Render>>,
 ) -> Progress<Arc<Render>> {
     // A chart that never looks at the cluster is rendered once for all clusters.
-    if !job.chart.uses_capabilities {
+    if !job.uses_capabilities() {
         return render(job);
     }
     let mut capabilities = Capabilities {
         kubernetes_version: request.cluster.map(|cluster| cluster.kubernetes_version.clone()),
-        api_versions: request.cluster.map(served_apis).unwrap_or_default(),
+        api_versions: request.cluster.map(|cluster| served_apis(&job, cluster)).unwrap_or_default(),
     };
     for api in request.promised_apis {
         if !capabilities.api_versions.contains(api) {
@@ -52,9 +52,11 @@ pub fn render_for_cluster(
     render(job)
 }
 
-fn served_apis(cluster: &ClusterStatus) -> Vec<String> {
+/// A group that the chart cannot ask for is left out, so that someone else's CRD does not have it rendered again.
+fn served_apis(job: &RenderJob, cluster: &ClusterStatus) -> Vec<String> {
     let mut apis = Vec::new();
-    for api in &cluster.apis.api_enablements {
+    let may_ask_for = |group: &str| job.chart.reads_all_apis || job.mentions(group);
+    for api in cluster.apis.api_enablements.iter().filter(|api| may_ask_for(group_of(&api.group_version))) {
         apis.extend(api.resources.iter().map(|resource| format!("{}/{}", api.group_version, resource.kind)));
         apis.push(api.group_version.clone());
     }

@@ -3,7 +3,8 @@
 //! Takes a folder of the repository or the address of a remote chart, and fetches what is missing. The result can be
 //! rendered with no network.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use flotilla_core::api::release::{ChartRef, ChartVersion};
@@ -14,7 +15,8 @@ use flotilla_system::programs::Tool;
 use super::archive::read_metadata;
 use super::dependencies::{self, FolderChanges, metadata_at};
 use super::fetch::Fetcher;
-use super::scan::{ChartScan, OWN_ARCHIVE};
+use super::instrument::{Instrumented, Needs, instrument};
+use super::scan::{self, ChartScan, OWN_ARCHIVE};
 
 pub struct Chart {
     pub version: ChartVersion,
@@ -26,7 +28,13 @@ pub struct Chart {
     /// A values schema refers to a file or address, which Helm would read.
     pub has_outside_schema: bool,
     pub uses_capabilities: bool,
-    pub uses_clock: bool,
+    pub reads_all_apis: bool,
+    pub reads_revision: bool,
+    pub has_calls_for_tpl: bool,
+    /// Whether `text` has each word that was asked for.
+    mentioned: Mutex<HashMap<String, bool>>,
+    /// By `wraps_tpl` and `sets_revision`.
+    instrumented: Mutex<HashMap<(bool, bool), Arc<Instrumented>>>,
     /// If so, the chart can change with no commit.
     pub uses_version_range: bool,
     /// Why a version range could not be resolved again, so that a cached archive is in use.
@@ -57,8 +65,12 @@ impl Chart {
             folder,
             changes,
             has_outside_schema: scan.has_outside_schema,
-            uses_capabilities: scan.uses_capabilities(),
-            uses_clock: scan.uses_clock(),
+            uses_capabilities: scan::uses_capabilities(&scan.text),
+            reads_all_apis: scan::reads_all_apis(&scan.text),
+            reads_revision: scan::reads_revision(&scan.text),
+            has_calls_for_tpl: scan.has_calls_for_tpl,
+            mentioned: Mutex::default(),
+            instrumented: Mutex::default(),
             text: scan.text,
             uses_version_range,
             refresh_error,
@@ -66,12 +78,28 @@ impl Chart {
     }
 
     pub fn mentions(&self, word: &str) -> bool {
-        self.text.contains(word)
+        let mut mentioned = self.mentioned.lock().unwrap_or_else(PoisonError::into_inner);
+        match mentioned.get(word) {
+            Some(known) => *known,
+            None => *mentioned.entry(word.into()).or_insert(self.text.contains(word)),
+        }
+    }
+
+    pub fn instrumented(&self, needs: Needs) -> Result<Arc<Instrumented>> {
+        let mut known = self.instrumented.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (needs.wraps_tpl, needs.sets_revision);
+        if let Some(done) = known.get(&key) {
+            return Ok(done.clone());
+        }
+        let own_archive = self.folder.is_none().then_some(OWN_ARCHIVE);
+        let files = BTreeMap::from_iter(all_files(self.folder.as_deref(), &self.changes).map(|file| (&file.0, file)));
+        let done = Arc::new(instrument(files.into_values(), own_archive, needs)?);
+        Ok(known.entry(key).or_insert(done).clone())
     }
 
     /// Writes the chart to the tool's scratch folder, and returns the path to give to `helm`.
-    pub fn write(&self, tool: &Tool) -> Result<String> {
-        for (path, bytes) in all_files(self.folder.as_deref(), &self.changes) {
+    pub fn write(&self, tool: &Tool, instrumented: &Instrumented) -> Result<String> {
+        for (path, bytes) in all_files(self.folder.as_deref(), &self.changes).chain(&instrumented.files) {
             tool.write(&format!("chart/{path}"), bytes)?;
         }
         Ok(if self.folder.is_some() { "./chart".into() } else { format!("./chart/{OWN_ARCHIVE}") })

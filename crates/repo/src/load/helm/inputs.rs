@@ -1,27 +1,28 @@
 //! Gives each HelmRelease what it needs from the repository: its values files and its chart's folder.
 //!
-//! Takes the releases as they are written, and returns them with all values merged into `spec.values`. A file or folder
-//! that has not changed since the previous revision is not parsed or decrypted again, and the releases of a file are
+//! Takes the releases as they are written, and returns them with those inputs, since each cluster merges its own values.
+//! A file or folder that has not changed since the previous revision is not parsed or decrypted again, and the releases of a file are
 //! kept until that file, or something that they read, changes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use flotilla_core::api::values::ValuesFileRef;
 use flotilla_core::budget::Cost;
 use flotilla_core::counts::Counts;
 use flotilla_core::desired::config::drop_nulls;
 use flotilla_core::desired::lists::Differences;
 use flotilla_core::desired::manifest::Manifest;
-use flotilla_core::desired::{ChartFolder, ParsedFile, WrittenRelease, reading_order};
+use flotilla_core::desired::{ChartFolder, ParsedFile, ValuesFile, ValuesFiles, WrittenRelease, reading_order};
 use flotilla_core::digest::Digest;
-use flotilla_core::json::{items, map_at, remove_key, text};
-use flotilla_core::paths::join;
+use flotilla_core::json::{items, map_at, text};
+use flotilla_core::paths::{join, tidy};
 use flotilla_core::problem::{Code, Problem};
-use flotilla_core::vault::Vault;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::chart_folder;
-use super::values::{ValuesFile, merge};
+use super::values_files::{self, OverriddenPath, ReadValues};
 use crate::load::files::Files;
 use crate::load::sops::AgeKeys;
 use crate::load::stale::{Stale, Step};
@@ -35,7 +36,8 @@ pub struct ReleaseInputs {
     pub values_files: Counts<String>,
     /// The folders that releases use as charts or subcharts, with links resolved.
     pub chart_folders: Counts<String>,
-    values_by_version: HashMap<Digest, Arc<ValuesFile>>,
+    overridden_paths: Vec<OverriddenPath>,
+    values_by_version: HashMap<Digest, ReadValues>,
     charts_by_version: HashMap<Digest, Arc<ChartFolder>>,
 }
 
@@ -44,8 +46,6 @@ pub struct ReleaseInputs {
 struct FileInputs {
     file: Arc<ParsedFile>,
     releases: Vec<Arc<WrittenRelease>>,
-    /// Holding these keeps them in `values_by_version`.
-    values: Vec<Arc<ValuesFile>>,
     values_files: BTreeSet<String>,
     chart_folders: BTreeSet<String>,
 }
@@ -55,19 +55,23 @@ impl ReleaseInputs {
         self.files.iter().flat_map(|inputs| &inputs.releases)
     }
 
-    /// `parsed` has each file with releases. Paths in a release start at `root`.
-    pub(in crate::load) fn update(
+    /// `all` has every file. Paths in a release start at `root`.
+    pub(in crate::load) fn update<'f>(
         &mut self,
         files: &mut Files,
         root: &str,
-        parsed: &[Arc<ParsedFile>],
+        all: impl Iterator<Item = &'f Arc<ParsedFile>> + Clone,
         stale: &Stale,
         keys: &AgeKeys,
         problems: &mut Vec<Problem>,
     ) {
+        let parsed = &Vec::from_iter(all.clone().filter(|file| !file.releases.is_empty()).cloned());
+        let overridden_paths = if parsed.is_empty() { Vec::new() } else { values_files::overridden_paths(all) };
+        let is_all_stale = stale.is_everything() || overridden_paths != self.overridden_paths;
+        self.overridden_paths = overridden_paths;
         let earlier: Vec<_> = self.files.iter().map(|inputs| inputs.file.clone()).collect();
         let mut changes = Differences::between(&earlier, parsed);
-        changes.renew(parsed, |file| stale.is_everything() || stale.releases.contains(file.path.as_str()));
+        changes.renew(parsed, |file| is_all_stale || stale.releases.contains(file.path.as_str()));
         if changes.is_empty() {
             return;
         }
@@ -95,7 +99,7 @@ impl ReleaseInputs {
         }
         self.files.sort_by(|a, b| reading_order(&a.file.path, &b.file.path));
         // A file that could not be decrypted is tried again, since the keys may have changed.
-        self.values_by_version.retain(|_, values| Arc::strong_count(values) > 1 && !values.vault.has_failed());
+        self.values_by_version.retain(|_, read| Arc::strong_count(&read.file) > 1 && !read.file.vault.has_failed());
         self.charts_by_version.retain(|_, folder| Arc::strong_count(folder) > 1);
     }
 }
@@ -132,14 +136,13 @@ impl Reader<'_, '_> {
     }
 
     fn add_release(&mut self, release: &Manifest) {
-        let mut vault = Vault::clone(&release.vault);
-        let values = self.merged_values(release, &mut vault);
+        let mut versions = Vec::new();
+        let values_files = self.values_files_of(release, &mut versions);
         let folder = self.chart_folder_of(release);
-        let object = with_values(release, values);
-        let digest = Digest::of(&(&object, folder.as_ref().map(|folder| folder.digest)));
-        let manifest =
-            Manifest { object: object.into(), digest, origin: release.origin.clone(), vault: Arc::new(vault) };
-        self.inputs.releases.push(Arc::new(WrittenRelease { manifest, folder }));
+        let object = without_nulls(release);
+        let digest = Digest::of(&(&object, folder.as_ref().map(|folder| folder.digest), versions));
+        let manifest = Manifest { object: object.into(), digest, ..release.clone() };
+        self.inputs.releases.push(Arc::new(WrittenRelease { manifest, folder, values_files }));
     }
 
     fn fail(&mut self, release: &Manifest, field: &str, cause: &str, hint: &str) {
@@ -151,44 +154,76 @@ impl Reader<'_, '_> {
         ));
     }
 
-    /// The values files in their order, and then `spec.values`. Decrypted values are added to `vault`.
-    fn merged_values(&mut self, release: &Manifest, vault: &mut Vault) -> Value {
-        let spec = &release.object["spec"];
-        let mut values = json!({});
-        for (index, path) in items(&spec["valuesFiles"]).iter().enumerate() {
+    /// Adds the path and version of each file to `versions`.
+    fn values_files_of(&mut self, release: &Manifest, versions: &mut Vec<(String, Digest)>) -> ValuesFiles {
+        let mut all = ValuesFiles::default();
+        for (index, written) in items(&release.object["spec"]["valuesFiles"]).iter().enumerate() {
+            let Ok(reference) = ValuesFileRef::deserialize(written) else { continue };
+            let is_for_all = !reference.has_variables() && !reference.is_optional();
+            if let Err(cause) = self.add_values_files(reference.path(), is_for_all, &mut all, versions) {
+                self.fail(release, &format!("spec.valuesFiles[{index}]"), &cause, "paths are from the root of --path");
+            }
+        }
+        let name = text(&release.object["metadata"]["name"]);
+        for OverriddenPath { release: selected, pattern } in self.all.overridden_paths.clone() {
+            if ["", name].contains(&selected.as_str()) {
+                // A cluster that comes to need a path that is not listed gets the error.
+                let _ = self.add_values_files(&pattern, false, &mut all, versions);
+            }
+        }
+        all
+    }
+
+    /// A fault of a file that not every cluster needs is left for the clusters that do.
+    fn add_values_files(
+        &mut self,
+        pattern: &str,
+        is_for_all: bool,
+        all: &mut ValuesFiles,
+        versions: &mut Vec<(String, Digest)>,
+    ) -> Result<(), String> {
+        if pattern.starts_with('/') {
+            return Err("it leads outside the repository".into());
+        }
+        let paths =
+            if is_for_all { vec![tidy(pattern)] } else { values_files::matching(self.files, self.root, pattern)? };
+        all.patterns.push(pattern.into());
+        for path in paths {
             if self.files.budget.is_exhausted() {
                 break;
             }
-            match self.read_values_file(&join(self.root, text(path))) {
-                Ok(file) => {
-                    merge(&mut values, &file.values);
-                    vault.absorb(&file.vault);
-                }
-                Err(cause) => {
-                    let field = format!("spec.valuesFiles[{index}]");
-                    self.fail(release, &field, &cause, "paths are from the root of --path");
-                }
+            let read = self.read_values_file(&join(self.root, &path), is_for_all);
+            if is_for_all && let Err(cause) = read {
+                return Err(cause);
             }
+            versions.push((path.clone(), read.as_ref().map_or_else(Digest::of_bytes, |(version, _)| *version)));
+            all.found.insert(path, read.map(|(_, file)| file));
         }
-        merge(&mut values, &spec["values"]);
-        values
+        Ok(())
     }
 
-    fn read_values_file(&mut self, path: &str) -> Result<Arc<ValuesFile>, String> {
+    fn read_values_file(&mut self, path: &str, is_for_all: bool) -> Result<(Digest, Arc<ValuesFile>), String> {
         let file = self.files.find("", path)?;
-        self.inputs.values_files.insert(file.target.clone());
+        if is_for_all {
+            self.inputs.values_files.insert(file.target.clone());
+        }
         let version = self.files.version(&file)?;
-        let values_file = match self.all.values_by_version.get(&version) {
+        let values = match self.all.values_by_version.get(&version) {
             Some(cached) => {
                 // Each release gets its own copy of the values, so each use is charged.
                 self.files.budget.charge(&file.target, cached.cost);
-                cached.clone()
+                cached.file.clone()
             }
-            None => Arc::new(ValuesFile::read(self.files, &file, self.keys)?),
+            None => {
+                let read = values_files::read(self.files, &file, self.keys)?;
+                self.all.values_by_version.entry(version).or_insert(read).file.clone()
+            }
         };
-        self.all.values_by_version.insert(version, values_file.clone());
-        self.inputs.values.push(values_file.clone());
-        Ok(values_file)
+        // A pattern may match a broken manifest, whose errors must stand, or its objects would be deleted.
+        if ["apiVersion", "kind"].iter().all(|key| values.values.get(key).is_none()) {
+            self.inputs.values_files.insert(file.target);
+        }
+        Ok((version, values))
     }
 
     /// `None` for a remote chart, and for a folder that cannot be read, which is reported.
@@ -221,16 +256,13 @@ impl Reader<'_, '_> {
     }
 }
 
-/// The release with `values` in place of its own values and values files.
-fn with_values(release: &Manifest, values: Value) -> Value {
+/// Nulls in the values stay: to Helm, a null removes one of the chart's defaults.
+fn without_nulls(release: &Manifest) -> Value {
     let mut object = release.object.parse();
-    remove_key(&mut object, "/spec", "valuesFiles");
     let spec = map_at(&mut object, &["spec"]);
-    for field in spec.values_mut() {
+    for (_, field) in spec.iter_mut().filter(|(name, _)| *name != "values") {
         drop_nulls(field);
     }
     spec.retain(|_, field| !field.is_null());
-    // Nulls in the values stay: to Helm, a null removes one of the chart's defaults.
-    spec.insert("values".into(), values);
     object
 }

@@ -4,29 +4,47 @@
 //! has been fetched, an outage of its repository adds a warning and does not take the chart away. Only Helm's
 //! refusal of an input is final: any other failure is tried again, with backoff.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use flotilla_core::api::release::is_release_name;
-use flotilla_core::desired::{Charts, Progress, Render, RenderRequest};
+use flotilla_core::api::release_record::{HelmName, ReleaseRecord};
+use flotilla_core::desired::{Charts, Lookup, Progress, Render, RenderRequest};
 use flotilla_core::digest::Digest;
 use flotilla_core::problem::clipped;
 use flotilla_system::jobs::{JobCache, JobOutput};
 use flotilla_system::programs::ToolError;
 use flotilla_system::retry::backoff;
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::sync::{Semaphore, watch};
 
+use super::calls::member_view::MemberReader;
 use super::capabilities::render_for_cluster;
 use super::chart::Chart;
 use super::fetch::{ChartAccess, Fetcher};
 use super::index_cache::{Freshness, IndexCache};
 use super::job::RenderJob;
-use super::render::render_release;
+use super::preview::{Preview, Refusal, preview};
+use super::revision::{RevisionError, Situation, next_record};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// Makes the first wait a second or two, since a try can cost the download of an index.
 const SKIPPED_DOUBLINGS: u32 = 3;
 const FETCHES_AT_ONCE: usize = 8;
+/// How often an object of a member is read again, if a release takes values from it.
+const MEMBER_VALUES_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A preview, or Helm's refusal of one.
+#[derive(Clone)]
+enum Previewed {
+    Done(Arc<Preview>),
+    Refused { cause: String, lookups: Vec<Lookup> },
+}
+
+/// A member, with a number that changes when its name comes to mean another.
+type NumberedMember = (usize, Arc<dyn MemberReader>);
 
 #[derive(Clone)]
 struct Answer<T> {
@@ -40,7 +58,11 @@ pub struct ChartRenderer {
     indexes: Arc<IndexCache>,
     /// Charts and renders have a queue each, so that a stalled fetch delays no render.
     charts: JobCache<Digest, Answer<Arc<Chart>>>,
-    renders: JobCache<Digest, Answer<Arc<Render>>>,
+    previews: JobCache<Digest, Answer<Previewed>>,
+    member_objects: JobCache<Digest, Answer<Arc<Value>>>,
+    members: Arc<Mutex<BTreeMap<String, NumberedMember>>>,
+    /// For the renders that are made for one member.
+    revision_permits: Arc<Semaphore>,
     progress: watch::Sender<()>,
 }
 
@@ -52,7 +74,10 @@ impl ChartRenderer {
             access: Arc::new(access),
             indexes: Arc::default(),
             charts: JobCache::with_concurrency(FETCHES_AT_ONCE, progress.clone()),
-            renders: JobCache::with_concurrency(renders_at_once, progress.clone()),
+            previews: JobCache::with_concurrency(renders_at_once, progress.clone()),
+            member_objects: JobCache::new(progress.clone()),
+            members: Arc::default(),
+            revision_permits: Arc::new(Semaphore::new(renders_at_once)),
             progress,
         }
     }
@@ -66,7 +91,31 @@ impl ChartRenderer {
     pub fn forget_unused(&self) {
         self.indexes.forget_old();
         self.charts.forget_unused();
-        self.renders.forget_unused();
+        self.previews.forget_unused();
+        self.member_objects.forget_unused();
+    }
+
+    /// Lets releases take values from a member.
+    pub fn connect(&self, cluster: &str, reader: Arc<dyn MemberReader>) {
+        let mut members = self.members.lock().unwrap_or_else(PoisonError::into_inner);
+        let number = members.get(cluster).map_or(0, |(number, _)| number + 1);
+        members.insert(cluster.into(), (number, reader));
+    }
+
+    fn member(&self, cluster: &str) -> Option<NumberedMember> {
+        self.members.lock().unwrap_or_else(PoisonError::into_inner).get(cluster).cloned()
+    }
+
+    /// The record that a member is to store, with a new revision for the order's preview.
+    pub async fn next_record(&self, situation: Situation) -> Result<ReleaseRecord, RevisionError> {
+        let answer = self.previews.peek(&situation.order.preview).map(|answer| answer.progress);
+        let Some(Progress::Done(Previewed::Done(preview), _)) = answer else {
+            return Err(ToolError::from(anyhow!("its chart is being rendered again")).into());
+        };
+        let needs_helm = preview.render.member_use.is_some();
+        let _permit = if needs_helm { self.revision_permits.acquire().await.ok() } else { None };
+        let made = tokio::task::spawn_blocking(move || next_record(&preview, &situation)).await;
+        made.map_err(|panic| ToolError::from(anyhow!(panic)))?
     }
 
     fn chart(&self, request: &RenderRequest) -> Progress<Arc<Chart>> {
@@ -89,14 +138,42 @@ impl ChartRenderer {
         })
     }
 
-    fn rendered(&self, job: RenderJob) -> Progress<Arc<Render>> {
-        get_or_start(&self.renders, job.cache_key(), LONGEST_WAIT, move || {
-            let answer = match render_release(&job) {
-                Ok(render) => Progress::Done(Arc::new(render), None),
-                Err(refusal @ ToolError::Refused(_)) => Progress::Failed(refusal.brief()),
-                Err(unavailable) => return Err(unavailable.brief()),
-            };
-            Ok(JobOutput { answer, expires_after: None })
+    /// Most charts render with lookups that find nothing, and then all like clusters share one preview.
+    fn rendered(&self, mut job: RenderJob, cluster: Option<&str>) -> Progress<Arc<Render>> {
+        let mut progress = self.previewed(job.clone());
+        if let Progress::Done(Previewed::Refused { lookups, .. }, _) = &progress
+            && !lookups.is_empty()
+            && let Some((cluster, (number, reader))) = cluster.and_then(|name| Some((name, self.member(name)?)))
+        {
+            job.member = Some((format!("{cluster} {number}"), reader));
+            progress = self.previewed(job);
+        }
+        match progress {
+            Progress::Done(Previewed::Done(preview), _) => Progress::Done(preview.render.clone(), None),
+            Progress::Done(Previewed::Refused { cause, lookups }, _) => match (lookups.last(), cluster) {
+                (Some(last), None) => {
+                    Progress::Failed(format!("{cause} (offline, it does not find {})", last.identity()))
+                }
+                _ => Progress::Failed(cause),
+            },
+            Progress::Failed(cause) => Progress::Failed(cause),
+            Progress::Interrupted(cause) => Progress::Interrupted(cause),
+            Progress::Pending => Progress::Pending,
+        }
+    }
+
+    fn previewed(&self, job: RenderJob) -> Progress<Previewed> {
+        get_or_start(&self.previews, job.cache_key(), LONGEST_WAIT, move || match preview(&job) {
+            Ok(preview) => {
+                let answer = Progress::Done(Previewed::Done(Arc::new(preview)), None);
+                Ok(JobOutput { answer, expires_after: None })
+            }
+            Err(Refusal { error: refusal @ ToolError::Refused(_), lookups }) => {
+                let answer = Progress::Done(Previewed::Refused { cause: refusal.brief(), lookups }, None);
+                // The member may yet get what the chart needs.
+                Ok(JobOutput { answer, expires_after: job.member.is_some().then_some(MEMBER_VALUES_INTERVAL) })
+            }
+            Err(unavailable) => Err(unavailable.error.brief()),
         })
     }
 }
@@ -116,16 +193,25 @@ impl Charts for ChartRenderer {
             }
             Progress::Pending => return Progress::Pending,
         };
-        let job = match job_for(request, chart) {
+        let job = match job_for(request, chart, &self.access) {
             Ok(job) => job,
             Err(cause) => return Progress::Failed(cause),
         };
-        match render_for_cluster(job, request, |job| self.rendered(job)) {
+        match render_for_cluster(job, request, |job| self.rendered(job, request.member)) {
             Progress::Done(render, _) => Progress::Done(render, refresh_error),
             Progress::Failed(cause) => Progress::Failed(with_chart(cause)),
             Progress::Interrupted(cause) => Progress::Interrupted(cause),
             Progress::Pending => Progress::Pending,
         }
+    }
+
+    fn member_object(&self, cluster: &str, object: &Lookup) -> Progress<Arc<Value>> {
+        let Some((number, reader)) = self.member(cluster) else { return Progress::Pending };
+        let lookup = object.clone();
+        get_or_start(&self.member_objects, Digest::of(&(cluster, number, object)), LONGEST_WAIT, move || {
+            let found = tokio::runtime::Handle::current().block_on(reader.lookup(lookup))?;
+            Ok(JobOutput { answer: Progress::Done(Arc::new(found), None), expires_after: Some(MEMBER_VALUES_INTERVAL) })
+        })
     }
 }
 
@@ -157,7 +243,7 @@ fn get_or_start<T: Clone + Send + 'static>(
     answer.map_or(Progress::Pending, |answer| answer.progress)
 }
 
-fn job_for(request: &RenderRequest, chart: Arc<Chart>) -> Result<RenderJob, String> {
+fn job_for(request: &RenderRequest, chart: Arc<Chart>, access: &ChartAccess) -> Result<RenderJob, String> {
     let spec = request.spec.clone();
     let template = &request.release.template;
     let name = spec.release_name.clone().unwrap_or_else(|| template.identity.name.to_string());
@@ -165,5 +251,16 @@ fn job_for(request: &RenderRequest, chart: Arc<Chart>) -> Result<RenderJob, Stri
         return Err("its name is too long for Helm; set spec.releaseName".into());
     }
     let namespace = spec.target_namespace.clone().unwrap_or_else(|| template.identity.namespace.to_string());
-    Ok(RenderJob { chart, name, namespace, spec, vault: template.vault.clone(), capabilities: None })
+    Ok(RenderJob {
+        chart,
+        name: HelmName { namespace, name },
+        values_text: serde_json::to_string(&spec.values).unwrap_or_default().into(),
+        spec,
+        vault: request.vault.clone(),
+        has_values_from_secret: request.has_values_from_secret,
+        is_upgrade: request.is_upgrade,
+        capabilities: None,
+        member: None,
+        cache: access.cache.clone(),
+    })
 }

@@ -1,13 +1,11 @@
 //! Searches the text of a chart and its subcharts for what changes how the chart must be rendered.
 
-use std::sync::LazyLock;
-
 use anyhow::{Result, ensure};
 use flotilla_core::json::strings;
-use regex::Regex;
 use serde_json::Value;
 
-use super::archive::visit_files;
+use super::archive::{is_chart_archive, visit_files};
+use super::instrument::{is_template, may_have_calls};
 use crate::load::files::BUNDLE_SIZE_LIMIT;
 
 const ARCHIVE_DEPTH_LIMIT: usize = 8;
@@ -20,6 +18,8 @@ pub struct ChartScan {
     pub text: String,
     /// A values schema refers to a file or address, which Helm would read.
     pub has_outside_schema: bool,
+    /// A file that is not a template has calls, and may be given to `tpl`.
+    pub has_calls_for_tpl: bool,
     size: usize,
 }
 
@@ -35,26 +35,30 @@ impl ChartScan {
             self.size <= BUNDLE_SIZE_LIMIT && depth <= ARCHIVE_DEPTH_LIMIT,
             "the chart is too large, or nested too deeply"
         );
-        let is_subchart_archive = path.ends_with(".tgz") && path.contains("charts/");
-        if path == OWN_ARCHIVE || is_subchart_archive {
+        if path == OWN_ARCHIVE || is_chart_archive(path) {
             visit_files(bytes, |path, bytes| self.add_at_depth(path, bytes, depth + 1))?;
         } else if path.ends_with("values.schema.json") {
             self.has_outside_schema |= refers_outside(bytes);
         } else if !path.contains("crds/") && !path.ends_with(".md") {
-            self.text.push_str(str::from_utf8(bytes).unwrap_or_default());
+            let text = str::from_utf8(bytes).unwrap_or_default();
+            self.has_calls_for_tpl |= !is_template(path) && may_have_calls(text);
+            self.text.push_str(text);
         }
         Ok(())
     }
+}
 
-    pub fn uses_capabilities(&self) -> bool {
-        self.text.contains("Capabilities") || self.text.contains("kubeVersion")
-    }
+pub fn uses_capabilities(text: &str) -> bool {
+    text.contains("Capabilities") || text.contains("kubeVersion")
+}
 
-    pub fn uses_clock(&self) -> bool {
-        static CALLS_NOW: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\{\{[^}]*\bnow\b").expect("the pattern is valid"));
-        CALLS_NOW.is_match(&self.text)
-    }
+/// Whether it does more with a cluster's APIs than to ask for some by name.
+pub fn reads_all_apis(text: &str) -> bool {
+    text.split(".APIVersions").skip(1).any(|rest| !rest.starts_with(".Has"))
+}
+
+pub fn reads_revision(text: &str) -> bool {
+    [".IsUpgrade", ".IsInstall", ".Revision"].iter().any(|field| text.contains(field))
 }
 
 fn refers_outside(schema: &[u8]) -> bool {

@@ -48,7 +48,7 @@ struct Pending {
 }
 
 impl Kustomizations {
-    pub fn outputs(&self) -> impl Iterator<Item = &Arc<ParsedFile>> {
+    pub fn outputs(&self) -> impl Iterator<Item = &Arc<ParsedFile>> + Clone {
         self.all.values().filter_map(|kustomization| kustomization.output.as_ref())
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use flotilla_core::allow_list::AllowList;
+use flotilla_core::api::release_record::HelmName;
 use flotilla_core::desired::{Assembly, Charts, Desired, Expansion, Progress, Render, RenderRequest, manifest};
 use flotilla_core::digest::Digest;
 use flotilla_core::plan::{self, Observed, Refresh};
@@ -136,15 +137,10 @@ impl Charts for FakeCharts {
         let text = text.replace("VALUE", &value);
         let documents = yaml::read("", text.as_bytes(), &mut Vec::new());
         let render = Render {
-            chart: Default::default(),
-            helm_version: None,
+            name: HelmName { namespace: "default".into(), name: "any".into() },
             output: Digest::of_bytes(&text),
-            namespace: "default".into(),
             objects: manifest::from_documents(documents, Vault::default(), &mut Vec::new()),
-            locked: None,
-            runs_install_hooks: false,
-            runs_upgrade_hooks: false,
-            warnings: Vec::new(),
+            ..Render::default()
         };
         Progress::Done(self.renders.borrow_mut().entry(text).or_insert(Arc::new(render)).clone(), None)
     }

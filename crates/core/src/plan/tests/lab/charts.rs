@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::release::ChartVersion;
+use crate::api::release_record::HelmName;
 use crate::desired::manifest::read_unchecked;
-use crate::desired::{Charts, Progress, Render, RenderRequest};
+use crate::desired::{Charts, MemberUse, Progress, Render, RenderRequest};
 use crate::digest::Digest;
 use crate::json::{items, text};
 
@@ -15,7 +16,7 @@ pub const OLD_KUBERNETES: &str = "v1.20.0";
 
 /// Renders `values.objects`, less the one that `values.without` names, with `values.tag` in place of each `TAG`. An
 /// empty tag is refused, and so is a cluster that is not promised the API in `values.needs`. One that is
-/// promised the API in `values.prefers` gets the tag `promised`.
+/// promised the API in `values.prefers` gets the tag `promised`. With `values.draws`, each member needs a render of its own.
 #[derive(Default)]
 pub struct FakeCharts {
     /// The releases and the tags that do not finish rendering.
@@ -27,9 +28,15 @@ pub struct FakeCharts {
     renders: RefCell<BTreeMap<Digest, Arc<Render>>>,
 }
 
+impl FakeCharts {
+    pub fn preview(&self, key: Digest) -> Arc<Render> {
+        self.renders.borrow().values().find(|render| render.key == key).unwrap().clone()
+    }
+}
+
 impl Charts for FakeCharts {
     fn render(&self, request: &RenderRequest) -> Progress<Arc<Render>> {
-        let RenderRequest { release, spec, cluster, promised_apis } = request;
+        let RenderRequest { release, spec, cluster, promised_apis, .. } = request;
         let identity = &release.template.identity;
         let tag = text(&spec.values["tag"]);
         let is_among = |names: &BTreeSet<String>| names.contains(&*identity.name) || names.contains(tag);
@@ -58,26 +65,31 @@ impl Charts for FakeCharts {
         }
         let mut renders = self.renders.borrow_mut();
         let namespace = spec.target_namespace.as_deref().unwrap_or(&identity.namespace);
-        let render = renders.entry(Digest::of(&(identity, namespace, &spec.chart, &manifests))).or_insert_with(|| {
-            let mut problems = Vec::new();
-            let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
-            assert_eq!(problems, []);
-            Arc::new(Render {
-                chart: ChartVersion {
-                    chart: spec.chart.name.clone(),
-                    version: spec.chart.version.clone(),
-                    digest: String::new(),
-                },
-                helm_version: None,
-                output: Digest::of_bytes(&manifests),
-                namespace: namespace.into(),
-                objects,
-                locked: None,
-                runs_install_hooks: true,
-                runs_upgrade_hooks: true,
-                warnings: Vec::new(),
-            })
-        });
+        let render = renders
+            .entry(Digest::of(&(identity, namespace, &spec.chart, &manifests, spec.wait)))
+            .or_insert_with(|| {
+                let mut problems = Vec::new();
+                let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
+                assert_eq!(problems, []);
+                let digest = Digest::of_bytes(&manifests);
+                Arc::new(Render {
+                    chart: ChartVersion {
+                        chart: spec.chart.name.clone(),
+                        version: spec.chart.version.clone(),
+                        digest: String::new(),
+                    },
+                    name: HelmName { namespace: namespace.into(), name: identity.name.to_string() },
+                    key: digest,
+                    inputs: digest,
+                    output: digest,
+                    objects,
+                    member_use: spec.values.contains_key("draws").then(MemberUse::default),
+                    runs_install_hooks: true,
+                    runs_upgrade_hooks: true,
+                    waits: spec.wait,
+                    ..Render::default()
+                })
+            });
         Progress::Done(render.clone(), None)
     }
 }

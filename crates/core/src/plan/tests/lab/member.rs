@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::records::FakeRecords;
 use crate::api::approval::Collateral;
 use crate::api::binding::Health;
 use crate::api::cluster::ClusterStatus;
@@ -24,6 +25,7 @@ pub struct FakeMember {
     pub state: MemberState,
     pub status: ClusterStatus,
     pub objects: BTreeMap<Identity, Value>,
+    pub records: FakeRecords,
     /// What it has done on Flotilla's orders, such as `create web`.
     pub log: Vec<String>,
     /// The last confirmed commit that it was given.

@@ -6,6 +6,7 @@
 pub mod charts;
 pub mod member;
 pub mod objects;
+mod records;
 
 use charts::FakeCharts;
 use files::FileCache;
@@ -215,8 +216,28 @@ impl Lab {
 
 /// What the reconciler does.
 impl Lab {
-    /// Takes the members' reports, and plans.
+    /// Takes the members' reports, and plans. Releases' records are quick, and so are kept within the round.
     pub fn round(&mut self) {
+        self.plan_once();
+        while self.keep_records() {
+            self.plan_once();
+        }
+    }
+
+    /// Returns whether any record has changed.
+    fn keep_records(&mut self) -> bool {
+        let mut has_changed = false;
+        for (cluster, planned) in &self.planner.plan().clusters {
+            let member = self.members.get_mut(cluster).unwrap();
+            for (name, order) in &planned.release_orders {
+                let preview = |revision: &NewRevision| self.charts.preview(revision.preview);
+                has_changed |= member.records.obey(name, order, preview, &mut member.log);
+            }
+        }
+        has_changed
+    }
+
+    fn plan_once(&mut self) {
         self.take_reports();
         self.supply(self.plan().earlier_revisions.clone());
         if let Some(refresh) = self.refresh.take() {
@@ -273,6 +294,13 @@ impl Lab {
             member.probe(&self.written.fleet.failover, now);
             if **live != member.state {
                 *live = Arc::new(member.state.clone());
+            }
+            if !member.is_down {
+                let report = member.records.report();
+                let last = self.observed.releases.insert(name.clone(), report.clone());
+                if last.is_none_or(|last| !last.has_same_renders(&report)) {
+                    self.refresh = Some(Refresh::All);
+                }
             }
             let status = &mut self.observed.clusters.entry(name.clone()).or_default().status;
             if status.kubernetes_version != member.status.kubernetes_version || status.apis != member.status.apis {

@@ -100,7 +100,11 @@ impl<'a> Reader<'a> {
         let before = old.and_then(|old| old.render).map(|render| &render.chart);
         let after = new.and_then(|new| new.render).map(|render| &render.chart);
         let has_other_version = before.zip(after).is_some_and(|(before, after)| before.version != after.version);
-        if changes.is_empty() && !has_other_version {
+        // What a member renders for itself may change where the preview does not.
+        let own_inputs = |deployed: Option<&Deployed>| {
+            deployed?.render.filter(|render| render.member_use.is_some()).map(|render| render.inputs)
+        };
+        if changes.is_empty() && !has_other_version && own_inputs(old) == own_inputs(new) {
             return BTreeSet::new();
         }
         let action = match new {
@@ -112,7 +116,11 @@ impl<'a> Reader<'a> {
         let chart = ChartChange { action, before: before.map(Into::into), after: after.map(Into::into), held };
         let mut facts = BTreeSet::from([Fact::Chart(chart)]);
         // The risks list what a removal deletes.
-        let Some(new) = new else { return facts };
+        let Some(new) = new else {
+            facts.extend(old.into_iter().flat_map(hooks::of_removal).map(Fact::Hooks));
+            return facts;
+        };
+        facts.extend(new.render.and_then(|render| render.member_use.as_ref()).map(|used| Fact::Member(used.into())));
         let events = hooks::events(old, new, cluster, self.applied);
         // An install hook's new image, say, never reaches a cluster that has the release already.
         let idle = hooks::idle(new, &events);

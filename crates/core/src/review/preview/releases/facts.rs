@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
+use crate::api::identity::Identity;
 use crate::api::release::ChartVersion;
+use crate::desired::MemberUse;
 use crate::review::preview::changes::Action;
 use crate::review::preview::crds::VersionChanges;
 
@@ -18,10 +20,11 @@ pub(super) enum Section {
     Webhooks,
     Secrets,
     VersionLabelsOnly,
+    FromMembers,
 }
 
 impl Section {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Charts,
         Self::Images,
         Self::Hooks,
@@ -30,6 +33,7 @@ impl Section {
         Self::Webhooks,
         Self::Secrets,
         Self::VersionLabelsOnly,
+        Self::FromMembers,
     ];
 }
 
@@ -50,6 +54,26 @@ pub(super) enum Fact {
     VersionLabelsOnly {
         objects: Vec<String>,
     },
+    Member(FromMember),
+}
+
+/// What a preview cannot know.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct FromMember {
+    pub lookups: Vec<String>,
+    pub draws: bool,
+    pub revision: bool,
+}
+
+impl From<&MemberUse> for FromMember {
+    fn from(used: &MemberUse) -> Self {
+        let named = |identity: &Identity| match (&*identity.name, &*identity.namespace) {
+            ("", "") => format!("every {}", identity.kind.kind),
+            ("", namespace) => format!("every {} in {namespace}", identity.kind.kind),
+            _ => identity.to_string(),
+        };
+        Self { lookups: used.lookups.iter().map(named).collect(), draws: used.draws, revision: used.reads_revision }
+    }
 }
 
 impl Fact {
@@ -63,6 +87,7 @@ impl Fact {
             Self::Webhook(_) => Section::Webhooks,
             Self::Secret(_) => Section::Secrets,
             Self::VersionLabelsOnly { .. } => Section::VersionLabelsOnly,
+            Self::Member(_) => Section::FromMembers,
         }
     }
 }

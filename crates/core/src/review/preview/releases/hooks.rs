@@ -6,9 +6,10 @@ use super::deployed::{Deployed, DeployedObject};
 use super::facts::HookEvent;
 use crate::api::identity::Identity;
 use crate::api::kinds::{Tier, tier};
-use crate::api::marks::Stamp;
-use crate::api::release::Hook;
+use crate::api::marks::{self, Stamp};
+use crate::api::release::{Hook, POST_DELETE, PRE_DELETE};
 use crate::desired::HookEvents;
+use crate::json::annotation;
 use crate::plan::Observed;
 
 struct PlannedHook<'a> {
@@ -30,11 +31,27 @@ pub(super) fn events(old: Option<&Deployed>, new: &Deployed, cluster: &str, appl
         let is_ordinary = tier(&identity.kind) != Tier::Containers && Hook::of(&object.template.object).is_none();
         is_ordinary && applied.copy(cluster, identity).is_some()
     });
-    let HookEvents { before, after, is_enabled } = render.hook_events(last_change.is_some() || is_installed);
+    let HookEvents { before, after, is_enabled } = render.hook_events(old.is_some() || is_installed, false);
+    if is_enabled { listed(&hooks, [before, after]) } else { Vec::new() }
+}
+
+/// The hooks that run when a release leaves a cluster.
+pub(super) fn of_removal(old: &Deployed) -> Vec<HookEvent> {
+    let is_deleted = |object: &DeployedObject| {
+        Hook::of(&object.template.object).is_none()
+            && annotation(&object.work.manifest.object(), marks::PRUNE).is_none()
+    };
+    if !old.objects.values().any(is_deleted) {
+        return Vec::new();
+    }
+    listed(&hooks_of(old), [PRE_DELETE.into(), POST_DELETE.into()])
+}
+
+fn listed(hooks: &[PlannedHook], before_and_after: [String; 2]) -> Vec<HookEvent> {
     let mut events = Vec::new();
-    for (position, event) in [before, after].into_iter().enumerate() {
+    for (position, event) in before_and_after.into_iter().enumerate() {
         let own: Vec<_> = hooks.iter().filter(|planned| planned.hook.events.contains(&event)).collect();
-        if own.is_empty() || !is_enabled {
+        if own.is_empty() {
             continue;
         }
         let identities = own.iter().map(|planned| planned.identity);

@@ -2,7 +2,7 @@
 
 use super::block::{Block, Entry};
 use super::facts::{
-    Chart, ChartChange, CrdChange, Fact, HookEvent, ImageChange, Note, ReleaseAction, SecretChange, Section,
+    Chart, ChartChange, CrdChange, Fact, FromMember, HookEvent, ImageChange, Note, ReleaseAction, SecretChange, Section,
 };
 use crate::problem::{clipped, count};
 use crate::review::lists::listed;
@@ -61,6 +61,7 @@ fn title(section: Section) -> &'static str {
         Section::Webhooks => "Webhooks",
         Section::Secrets => "Secrets",
         Section::VersionLabelsOnly => "Labels",
+        Section::FromMembers => "Decided on each member",
     }
 }
 
@@ -76,7 +77,22 @@ fn in_words(fact: &Fact) -> String {
         Fact::Secret(change) => secret(change),
         Fact::VersionLabelsOnly { objects } if objects.len() == 1 => "1 object changes only its version labels".into(),
         Fact::VersionLabelsOnly { objects } => format!("{} objects change only their version labels", objects.len()),
+        Fact::Member(used) => from_member(used),
     }
+}
+
+fn from_member(used: &FromMember) -> String {
+    let mut parts = Vec::new();
+    if !used.lookups.is_empty() {
+        parts.push(format!("what it looks up, which is shown as missing: {}", listed(&used.lookups)));
+    }
+    if used.draws {
+        parts.push("its generated values, which are shown as masks".into());
+    }
+    if used.revision {
+        parts.push("whether it is an install or an upgrade, and its revision".into());
+    }
+    if parts.is_empty() { "its values from Secrets".into() } else { parts.join("; ") }
 }
 
 fn chart(change: &ChartChange) -> String {
