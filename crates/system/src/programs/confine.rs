@@ -107,13 +107,16 @@ mod linux {
 
     /// Each matches a call of `socket` that is not for TCP over IPv4, which is all that Landlock can limit.
     fn other_sockets() -> Result<Vec<SeccompRule>> {
-        let rule = |argument, operator, value| -> Result<SeccompRule> {
-            Ok(SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value)?])?)
+        let condition = |argument, operator, value: i32| {
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value as u64)
         };
-        let mut rules = vec![rule(0, SeccompCmpOp::Ne, libc::AF_INET as u64)?, rule(2, SeccompCmpOp::Ne, 0)?];
+        let other_family = vec![condition(0, SeccompCmpOp::Ne, libc::AF_INET)?];
+        let other_protocol =
+            vec![condition(2, SeccompCmpOp::Ne, 0)?, condition(2, SeccompCmpOp::Ne, libc::IPPROTO_TCP)?];
+        let mut rules = vec![SeccompRule::new(other_family)?, SeccompRule::new(other_protocol)?];
         // The type is in the low four bits, beside some flags.
-        for kind in (0..16).filter(|kind| *kind != libc::SOCK_STREAM as u64) {
-            rules.push(rule(1, SeccompCmpOp::MaskedEq(15), kind)?);
+        for kind in (0..16).filter(|kind| *kind != libc::SOCK_STREAM) {
+            rules.push(SeccompRule::new(vec![condition(1, SeccompCmpOp::MaskedEq(15), kind)?])?);
         }
         Ok(rules)
     }

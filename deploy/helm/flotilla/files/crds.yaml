@@ -621,6 +621,15 @@ spec:
             properties:
               branch:
                 type: string
+              chartVersions:
+                additionalProperties:
+                  additionalProperties:
+                    items:
+                      type: string
+                    type: array
+                  type: object
+                description: For each HelmRelease, the clusters that have each version of its chart.
+                type: object
               commit:
                 description: The commit in force. A folder has none.
                 type: string
