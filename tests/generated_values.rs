@@ -150,6 +150,46 @@ order: {{ range keys .Values.settings }}{{ . }}{{ end }}-{{ .Values.settings | v
     assert!(sent.len() == 4 && sent[0] != sent[2], "{sent:?}");
 }
 
+#[test]
+fn only_templates_are_rewritten_and_a_draw_is_found_in_any_text_for_tpl() {
+    let repo = Repo::new();
+    let template = r#"apiVersion: v1
+kind: ConfigMap
+metadata: {name: all}
+data:
+  file: {{ .Files.Get "files/templates/alert.tmpl" | quote }}
+  kubernetes: {{ semverCompare ">1.20-0" .Capabilities.KubeVersion.Version | quote }}
+  literal: {{ tpl "{{ randAlpha 16 }}" . }}
+  braces: {{ tpl .Values.braces . | quote }}
+  long: {{ tpl .Values.long . | trimAll "é" }}
+"#;
+    repo.write_chart("1.0.0", &[("crds/all.yaml", template)]);
+    repo.write_text("chart/files/templates/alert.tmpl", "{{ now }}");
+    let mut shop = release("shop", FROM_CHART);
+    let long = format!("{}{{{{ uuidv4 }}}}", "é".repeat(60_000));
+    shop["spec"]["values"] = json!({"braces": r#"{{ printf "{%s}" (randAlpha 16) }}"#, "long": long});
+    repo.write_objects("fleet.json", &[cluster("a"), policy("all", std::slice::from_ref(&shop), ""), shop]);
+    let data = &repo.rendered("a", &[])[0]["data"];
+    assert_eq!((&data["file"], &data["kubernetes"]), (&json!("{{ now }}"), &json!("true")));
+    for key in ["literal", "braces", "long"] {
+        assert!(data[key].as_str().unwrap().trim_start_matches('{').starts_with("flotilla-random-"), "{key}: {data}");
+    }
+}
+
+#[test]
+fn what_another_tool_has_rendered_and_applied_keeps_its_password() {
+    let world = World::new();
+    let member = world.prepared_member();
+    write_chart(&world, "1.0.0", "a: b");
+    for object in documents(&world.tool("helm", &["template", "shop", "./chart", "--no-hooks"])) {
+        member.apply("kubectl", &object);
+    }
+    let password = member.secret_text("login", "password");
+    deploy(&world, "", ADOPTING);
+    world.sync(&[]).exits(0);
+    assert_eq!(member.secret_text("login", "password"), password);
+}
+
 /// Syncs, and then checks that nothing has changed and that an upgrade keeps the passwords.
 #[track_caller]
 fn assert_taken_over(world: &World) {
@@ -199,6 +239,11 @@ fn a_takeover_from_helm_with_other_values_is_an_upgrade_that_keeps_the_password(
     write_chart(&world, "1.0.0", "revision: '{{ .Release.Revision }}'");
     world.helm("member1", "install shop ./chart --create-namespace").exits(0);
     let password = member.secret_text("login", "password");
+    world.remove("chart/templates/web.yaml");
+    deploy(&world, "host: other", ADOPTING);
+    world.sync(&[]).exits(1).says("helm has installed Deployment web");
+
+    write_chart(&world, "1.0.0", "revision: '{{ .Release.Revision }}'");
     deploy(&world, "host: other", ADOPTING);
     world.sync(&["--wait"]).exits(0);
     assert_eq!(member.secret_text("login", "url"), format!("postgres://app:{password}@other"));

@@ -178,7 +178,9 @@ fn a_failed_delete_hook_stops_the_removal_until_its_record_is_deleted() {
     let world = World::new();
     let web = deployment("web", 0, "");
     let anchor = config_map("anchor", "v");
-    world.write_chart("1.0.0", &[("all.yaml", &(web_template("a: b") + &hook_template("drain", "pre-delete", "")))]);
+    let drain = hook_template("drain", "pre-delete", "")
+        .replace("backoffLimit: 0", "backoffLimit: 0\n  ttlSecondsAfterFinished: 0");
+    world.write_chart("1.0.0", &[("all.yaml", &(web_template("a: b") + &drain))]);
     world.deploy(
         &[release("shop", &format!("{FROM_CHART}, values: {{hookImage: broken}}")), anchor.clone()],
         ON_MEMBER1,

@@ -64,6 +64,10 @@ impl From<RevisionError> for Failure {
                 Self::lasting(cause, "correct the release, or what its chart looks up")
             }
             RevisionError::Render(other) => Self { is_transient: true, ..Self::lasting(other.brief(), RETRY_HINT) },
+            RevisionError::LeavesBehind(_) => Self::lasting(
+                error.to_string(),
+                "take the release over with the chart and values that it has, or delete that",
+            ),
             RevisionError::Regenerates(inputs, fields) => {
                 Self { setback: Setback::Regenerates { inputs, fields }, is_transient: false }
             }

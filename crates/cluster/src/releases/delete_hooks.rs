@@ -22,6 +22,7 @@ use crate::client::{Api, ApiError, Call};
 
 /// Annotation: the removal and the event that a hook was made for.
 const RUN: &str = "flotilla.dev/delete-hook";
+const TTL: &str = "ttlSecondsAfterFinished";
 
 pub enum Step {
     /// Every hook of the event has succeeded.
@@ -60,7 +61,8 @@ pub async fn step(api: &Api, record: &ReleaseRecord, event: &str) -> Result<Step
         }
     }
     // Later hooks may have needed the earlier ones, so these go last.
-    for (object, _) in hooks.iter().filter(|(object, hook)| hook.deleted_on_success && !holds_data(object)) {
+    let goes = |object: &Value, hook: &Hook| hook.deleted_on_success || !object["spec"][TTL].is_null();
+    for (object, _) in hooks.iter().filter(|(object, hook)| goes(object, hook) && !holds_data(object)) {
         if let Some((path, Some(live))) = find(api, object).await?
             && annotation(&live, RUN) == Some(&run)
         {
@@ -112,6 +114,8 @@ async fn run_hook(api: &Api, object: &Value, run: &str) -> Result<Step, ApiError
         }
     }
     let mut object = object.clone();
+    // A Job that went before its result was seen would be run again.
+    remove_key(&mut object, "/spec", TTL);
     map_at(&mut object, &["metadata", "annotations"]).insert(RUN.into(), run.into());
     match api.json(Call::apply(&path, &object)).await {
         Ok(_) => Ok(if runs_once { Step::Running } else { Step::Done }),

@@ -259,7 +259,7 @@ pub fn merge_with_hook(one: &Value, other: &Value) -> Option<Value> {
 }
 
 /// Whether a chart's object outlives its release. Helm never deletes what is in `crds/`.
-pub(crate) fn is_kept(object: &Value) -> bool {
+pub fn is_kept(object: &Value) -> bool {
     GroupKind::of(object).is_crd()
         || annotation(object, "helm.sh/resource-policy")
             .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))

@@ -9,6 +9,7 @@ use crate::api::identity::Identity;
 use crate::api::object::Object;
 use crate::api::release_record::{HelmName, OwnObjects, ReleaseRecord, RemovalStep, Revision, RevisionEvent};
 use crate::digest::Digest;
+use crate::problem::{Code, Location, Problem};
 
 #[derive(Clone)]
 pub enum MemberReleases {
@@ -43,6 +44,13 @@ impl MemberReleases {
         };
         self.differing_from(other).is_some_and(|names| names.iter().all(|name| own(self, name) == own(other, name)))
     }
+}
+
+/// The release's record is needed, and the member's cannot be read.
+pub(crate) fn unreadable(at: &Location, cluster: &str, cause: &str) -> Problem {
+    let cause = format!("the records of Helm releases on {cluster} cannot be read: {cause}");
+    let hint = "Flotilla needs to list and write Secrets in kube-system; until then releases stay as they are there";
+    Problem::error(Code::ChartFailed, at, cause, hint).on(cluster)
 }
 
 #[derive(Clone, Default)]

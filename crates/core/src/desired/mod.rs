@@ -37,6 +37,7 @@ pub use context::scope_defined_by;
 pub use definitions::differing;
 pub use expansion::Expansion;
 pub(crate) use expansion::Rendering;
+pub(crate) use installed::unreadable;
 pub use installed::{Installed, MemberReleases, ReleaseState, Setback};
 pub use renderer::{Charts, Lookup, Pinned, Progress, RenderRequest};
 pub use state::{Desired, Scopes};

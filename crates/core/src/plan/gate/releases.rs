@@ -8,12 +8,12 @@ use super::verdicts::Gate;
 use crate::api::approval::{Action, Deletion};
 use crate::api::identity::Identity;
 use crate::api::release_record::{HelmName, RemovalStep};
-use crate::desired::{Installed, MemberReleases, Setback};
+use crate::desired::{Installed, MemberReleases, Setback, unreadable};
 use crate::plan::decide::departures::serves;
 use crate::plan::engine::Topic;
 use crate::plan::output::PlannedDeletion;
 use crate::plan::sequence::hooks::HookTable;
-use crate::plan::sequence::record::{RecordStep, unreadable};
+use crate::plan::sequence::record::RecordStep;
 use crate::plan::work::RemovalMode;
 use crate::problem::{Code, Location, Problem, clipped};
 

@@ -109,6 +109,8 @@ impl<'a> Runner<'a> {
             return run;
         }
         match installed.event {
+            // The last run was of the name that the release had in Helm before.
+            RevisionEvent::Install if last.is_some() => run.is_upgrade = false,
             RevisionEvent::Install | RevisionEvent::Upgrade => {}
             RevisionEvent::Rollback => run.is_rollback = stores_all,
             RevisionEvent::Adoption => run.is_complete = true,

@@ -5,7 +5,7 @@ use crate::api::identity::Identity;
 use crate::api::kinds::{self, Tier};
 use crate::api::prerequisite::Prerequisite;
 use crate::api::release_record::HelmName;
-use crate::desired::{Installed, MemberReleases, Release, Render, Setback};
+use crate::desired::{Installed, MemberReleases, Release, Render, Setback, unreadable};
 use crate::digest::Digest;
 use crate::plan::release_order::{NewRevision, ReleaseOrder};
 use crate::problem::{Code, Location, Problem};
@@ -65,12 +65,6 @@ pub fn check<'a>(
         on.cx.report(Problem::error(Code::ChartFailed, on.at, cause, hint).about(identity).on(&on.member.id));
     }
     (step, stored)
-}
-
-pub fn unreadable(at: &Location, cluster: &str, cause: &str) -> Problem {
-    let cause = format!("the records of Helm releases on {cluster} cannot be read: {cause}");
-    let hint = "Flotilla needs to list and write Secrets in kube-system; until then releases stay as they are there";
-    Problem::error(Code::ChartFailed, at, cause, hint).on(cluster)
 }
 
 /// `None` while the release could not be written anyway.

@@ -41,7 +41,7 @@ pub fn add(
     let mut orders = BTreeMap::new();
     for (release, step) in &wanted {
         if !is_contested(cx, member, release, &wanted) {
-            orders.extend(due_order(sequencer, member, gated, step).map(|order| (step.name.clone(), order)));
+            orders.extend(due_order(sequencer, member, gated, states, step).map(|order| (step.name.clone(), order)));
         }
     }
     orders.extend(gated.pre_delete_hooks.iter().map(|name| (name.clone(), ReleaseOrder::RunPreDeleteHooks)));
@@ -88,13 +88,26 @@ fn is_contested(cx: &Reads, member: &Member, release: &str, wanted: &BTreeMap<&s
 }
 
 /// A revision is rendered as late as can be, so that the chart finds what comes before it.
-fn due_order(sequencer: &Sequencer, member: &Member, gated: &Gated, step: &RecordStep) -> Option<ReleaseOrder> {
+fn due_order(
+    sequencer: &Sequencer,
+    member: &Member,
+    gated: &Gated,
+    states: &States,
+    step: &RecordStep,
+) -> Option<ReleaseOrder> {
     let mut order = step.order.clone()?;
     if let ReleaseOrder::Revise(revision) = &mut order {
         if !sequencer.is_ready_for(step, revision.is_held_back, member) {
             return None;
         }
         revision.may_regenerate = gated.regenerations.contains(&step.name);
+        // What the member says of the HelmRelease is about the name that it had in Helm before.
+        let mut records = states.values().filter_map(|state| state.installed.as_ref());
+        let is_new_name = states.get(&step.name).is_none_or(|state| state.installed.is_none());
+        if is_new_name && records.any(|installed| installed.release == revision.release) {
+            revision.last_run = None;
+            revision.has_copies = false;
+        }
     }
     Some(order)
 }

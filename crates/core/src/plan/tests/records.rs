@@ -116,6 +116,18 @@ fn no_delete_hook_runs_while_a_part_is_held_nor_for_a_release_that_stays_or_is_p
 }
 
 #[test]
+fn another_target_namespace_is_an_install_and_runs_no_delete_hook() {
+    let hooks = [hook("prepare", "pre-install"), hook("migrate", "pre-upgrade"), hook("drain", "pre-delete")];
+    let mut shop = drawing("shop", "v1", &hooks);
+    let mut lab = lab_with(&["a"], shop.clone(), "");
+    shop["spec"]["targetNamespace"] = "elsewhere".into();
+    lab.push("shop", &deployed(&[shop], ""));
+    let log = lab.log_after(10, "a");
+    assert!(log.contains("create prepare") && !log.contains("migrate") && !log.contains("pre-delete"), "{log}");
+    assert_eq!(lab.members["a"].records.revisions(), [1]);
+}
+
+#[test]
 fn new_passwords_need_an_approval_of_those_very_inputs() {
     let mut lab = lab_with(&["a"], drawing("shop", "v1", &[]), "");
     lab.member("a").records.loses_passwords = true;

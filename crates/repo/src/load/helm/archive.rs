@@ -10,9 +10,22 @@ use crate::load::files::BUNDLE_SIZE_LIMIT;
 /// The size of a packed archive that may be fetched.
 pub const ARCHIVE_LIMIT: usize = 32 << 20;
 
+/// A path from a chart's top, as the innermost unpacked subchart has it.
+pub fn within_subchart(mut path: &str) -> &str {
+    while let Some((_, rest)) = path.strip_prefix("charts/").and_then(|inner| inner.split_once('/')) {
+        path = rest;
+    }
+    path
+}
+
+/// An archive has its chart in one folder.
+pub fn without_top_folder(path: &str) -> &str {
+    path.split_once('/').map_or(path, |(_, rest)| rest)
+}
+
 /// Whether a file of a chart is a packed subchart.
 pub fn is_chart_archive(path: &str) -> bool {
-    path.ends_with(".tgz") && path.contains("charts/")
+    path.ends_with(".tgz") && within_subchart(path).starts_with("charts/")
 }
 
 pub fn pack(files: &[(String, Vec<u8>)]) -> Result<Vec<u8>> {

@@ -8,6 +8,7 @@ use flotilla_core::api::release_record::Draw;
 use flotilla_core::json::{entries, escape_step, text};
 use serde_json::Value;
 
+use super::encoding::decoded;
 use super::template::Objects;
 
 /// A shorter value would be found where it is not.
@@ -46,6 +47,8 @@ pub struct Field {
     /// A Secret's data is decoded, unless it is not text.
     pub text: String,
     pub is_decoded: bool,
+    /// If it is in a list whose items have no name: the path with `*` for each index, and the item's other texts.
+    pub item: Option<(String, String)>,
 }
 
 impl Field {
@@ -67,53 +70,83 @@ pub fn in_namespace(identity: &Identity, namespace: &str) -> Identity {
 pub fn fields(objects: &Objects, namespace: &str) -> Vec<Field> {
     let mut found = Vec::new();
     for (identity, object) in objects {
-        let mut pending = vec![(String::new(), String::new(), object)];
-        while let Some((pointer, path, value)) = pending.pop() {
+        let mut pending = vec![(Position::default(), object)];
+        while let Some((at, value)) = pending.pop() {
             match value {
                 // A CRD's schemas are most of many renders, and hold nothing that is generated.
-                _ if identity.kind.is_crd() && pointer == "/spec/versions" => {}
-                Value::String(written) => {
-                    let decoded =
-                        (identity.kind.is_secret() && pointer.starts_with("/data/")).then(|| decoded(written));
-                    let decoded = decoded.flatten();
-                    let path = path.strip_prefix("/stringData/").map_or(path.clone(), |key| format!("/data/{key}"));
-                    found.push(Field {
-                        place: Place { object: in_namespace(identity, namespace), path },
-                        identity: identity.clone(),
-                        pointer,
-                        is_decoded: decoded.is_some(),
-                        text: decoded.unwrap_or_else(|| written.clone()),
-                    });
-                }
+                _ if identity.kind.is_crd() && at.pointer == "/spec/versions" => {}
+                Value::String(written) => found.push(at.field(identity, namespace, written)),
                 Value::Array(list) => {
-                    for (index, item) in list.iter().enumerate() {
-                        let step = item["name"].as_str().map_or(index.to_string(), escape_step);
-                        pending.push((format!("{pointer}/{index}"), format!("{path}/{step}"), item));
-                    }
+                    pending.extend(list.iter().enumerate().map(|(index, item)| (at.item(index, item), item)))
                 }
-                _ => {
-                    for (step, inner) in entries(value).map(|(key, inner)| (escape_step(key), inner)) {
-                        pending.push((format!("{pointer}/{step}"), format!("{path}/{step}"), inner));
-                    }
-                }
+                _ => pending.extend(entries(value).map(|(key, inner)| (at.key(key), inner))),
             }
         }
     }
     found
 }
 
-pub fn decoded(encoded: &str) -> Option<String> {
-    String::from_utf8(BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?).ok()
+/// Where the walk through an object is.
+#[derive(Default)]
+struct Position<'a> {
+    pointer: String,
+    path: String,
+    pattern: String,
+    /// The innermost item of a list that has no name.
+    unnamed_item: Option<&'a Value>,
+}
+
+impl<'a> Position<'a> {
+    fn key(&self, key: &str) -> Self {
+        let step = escape_step(key);
+        let named = if self.pointer.is_empty() && key == "stringData" { "data" } else { &step };
+        self.below([&step, named, named], self.unnamed_item)
+    }
+
+    fn item(&self, index: usize, item: &'a Value) -> Self {
+        let index = &index.to_string();
+        match item["name"].as_str().map(escape_step) {
+            Some(name) => self.below([index, &name, &name], self.unnamed_item),
+            None => self.below([index, index, "*"], Some(item)),
+        }
+    }
+
+    fn below(&self, [in_pointer, in_path, in_pattern]: [&str; 3], unnamed_item: Option<&'a Value>) -> Self {
+        Self {
+            pointer: format!("{}/{in_pointer}", self.pointer),
+            path: format!("{}/{in_path}", self.path),
+            pattern: format!("{}/{in_pattern}", self.pattern),
+            unnamed_item,
+        }
+    }
+
+    fn field(self, identity: &Identity, namespace: &str, written: &str) -> Field {
+        let is_encoded = identity.kind.is_secret() && self.pointer.starts_with("/data/");
+        let decoded = if is_encoded { decoded(written) } else { None };
+        let other_texts = |item: &Value| {
+            let texts = entries(item).filter_map(|(_, value)| value.as_str()).filter(|text| *text != written);
+            texts.collect::<Vec<_>>().join("\n")
+        };
+        Field {
+            place: Place { object: in_namespace(identity, namespace), path: self.path },
+            identity: identity.clone(),
+            pointer: self.pointer,
+            is_decoded: decoded.is_some(),
+            text: decoded.unwrap_or_else(|| written.into()),
+            item: self.unnamed_item.map(|item| (self.pattern, other_texts(item))),
+        }
+    }
 }
 
 /// What charts commonly do to a draw before they write it.
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Plain,
     /// A block in YAML may lose the line break at its end.
     Trimmed,
     Base64,
     Lowercase,
+    Uppercase,
 }
 
 impl Form {
@@ -123,13 +156,14 @@ impl Form {
             Self::Trimmed => text.trim_end().into(),
             Self::Base64 => BASE64_STANDARD.encode(text),
             Self::Lowercase => text.to_lowercase(),
+            Self::Uppercase => text.to_uppercase(),
         }
     }
 
     /// A value that has this form.
     pub fn undo(self, text: &str) -> Option<String> {
         match self {
-            Self::Plain | Self::Lowercase => Some(text.into()),
+            Self::Plain | Self::Lowercase | Self::Uppercase => Some(text.into()),
             Self::Trimmed => Some(format!("{}\n", text.trim_end())),
             Self::Base64 => decoded(text),
         }
@@ -160,7 +194,7 @@ pub fn spots<'a>(draws: impl Iterator<Item = &'a Draw>, fields: &[Field]) -> Vec
     let mut found = Vec::new();
     for (index, draw) in draws.enumerate() {
         for (part, value) in parts(&draw.value).into_iter().filter(|(_, value)| value.len() >= SHORTEST_FOUND) {
-            for form in [Form::Plain, Form::Trimmed, Form::Base64, Form::Lowercase] {
+            for form in [Form::Plain, Form::Trimmed, Form::Base64, Form::Lowercase, Form::Uppercase] {
                 let wanted = form.of(value);
                 for (position, field) in fields.iter().enumerate().filter(|(_, field)| field.text.len() >= wanted.len())
                 {

@@ -14,6 +14,7 @@ mod chart;
 mod chart_folder;
 mod dependencies;
 mod download;
+mod encoding;
 mod fetch;
 mod fields;
 mod index;

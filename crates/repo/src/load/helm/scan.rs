@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use flotilla_core::json::strings;
 use serde_json::Value;
 
-use super::archive::{is_chart_archive, visit_files};
-use super::instrument::{is_template, may_have_calls};
+use super::archive::{is_chart_archive, visit_files, within_subchart, without_top_folder};
+use super::instrument::{may_have_calls, quotes_calls, template_name};
 use crate::load::files::BUNDLE_SIZE_LIMIT;
 
 const ARCHIVE_DEPTH_LIMIT: usize = 8;
@@ -18,7 +18,7 @@ pub struct ChartScan {
     pub text: String,
     /// A values schema refers to a file or address, which Helm would read.
     pub has_outside_schema: bool,
-    /// A file that is not a template has calls, and may be given to `tpl`.
+    /// Some text that may be given to `tpl` has calls: a file that is not a template, or a string in one that is.
     pub has_calls_for_tpl: bool,
     size: usize,
 }
@@ -36,12 +36,13 @@ impl ChartScan {
             "the chart is too large, or nested too deeply"
         );
         if path == OWN_ARCHIVE || is_chart_archive(path) {
-            visit_files(bytes, |path, bytes| self.add_at_depth(path, bytes, depth + 1))?;
+            visit_files(bytes, |path, bytes| self.add_at_depth(without_top_folder(path), bytes, depth + 1))?;
         } else if path.ends_with("values.schema.json") {
             self.has_outside_schema |= refers_outside(bytes);
-        } else if !path.contains("crds/") && !path.ends_with(".md") {
+        } else if !within_subchart(path).starts_with("crds/") && !path.ends_with(".md") {
             let text = str::from_utf8(bytes).unwrap_or_default();
-            self.has_calls_for_tpl |= !is_template(path) && may_have_calls(text);
+            self.has_calls_for_tpl |=
+                if template_name(path).is_some() { quotes_calls(text) } else { may_have_calls(text) };
             self.text.push_str(text);
         }
         Ok(())

@@ -71,7 +71,7 @@ impl Charts for FakeCharts {
                 let mut problems = Vec::new();
                 let objects = read_unchecked("chart.json", manifests.as_bytes(), &mut problems);
                 assert_eq!(problems, []);
-                let digest = Digest::of_bytes(&manifests);
+                let digest = Digest::of(&(&manifests, namespace));
                 Arc::new(Render {
                     chart: ChartVersion {
                         chart: spec.chart.name.clone(),

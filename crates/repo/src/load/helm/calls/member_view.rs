@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_core::api::identity::GroupKind;
 use flotilla_core::api::marks::Stamp;
 use flotilla_core::desired::Lookup;
-use flotilla_core::json::{items, remove_key};
+use flotilla_core::json::{items, remove_key, strings};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -69,9 +69,14 @@ pub fn scramble(found: &mut Value) {
     }
     remove_key(found, "/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
     let is_encoded = GroupKind::of(found).is_secret();
-    let Some(Value::Object(data)) = found.get_mut("data") else { return };
-    for (key, value) in data {
-        let other = format!("flotilla-hidden-{key}");
-        *value = if is_encoded { BASE64_STANDARD.encode(other) } else { other }.into();
+    let is_revealing =
+        |pointer: &str| !pointer.starts_with("/metadata/") && !["/apiVersion", "/kind", "/type"].contains(&pointer);
+    let pointers: Vec<_> =
+        strings(found).into_iter().map(|(pointer, _)| pointer).filter(|one| is_revealing(one)).collect();
+    for pointer in pointers {
+        let other = format!("flotilla-hidden-{}", pointer.rsplit('/').next().unwrap_or_default());
+        if let Some(field) = found.pointer_mut(&pointer) {
+            *field = if is_encoded { BASE64_STANDARD.encode(other) } else { other }.into();
+        }
     }
 }

@@ -122,7 +122,7 @@ async fn call(State(shared): State<Shared>, Path(encoded): Path<String>) -> Resp
 
 /// Only a `lookup` that was not rewritten asks for anything else. Saying that it finds nothing could be wrong.
 async fn stray(State(shared): State<Shared>) -> StatusCode {
-    let cause = "it calls lookup in a text that it puts together for `tpl`, or in one of over 30,000 bytes";
+    let cause = "it calls lookup in a text that it puts together for `tpl`";
     shared.session.lock().await.failure.get_or_insert(cause.into());
     StatusCode::BAD_REQUEST
 }

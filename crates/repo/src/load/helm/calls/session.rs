@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::draws::{DrawKey, Drawn, LOST_KEY, key_of};
 use super::member_view::{MemberView, has_secrets, scramble};
 use super::stand_ins::StandIns;
+use crate::load::helm::encoding::decoded;
 use crate::load::helm::instrument::functions::Random;
 use crate::load::helm::instrument::rewrite;
 
@@ -61,6 +62,8 @@ pub struct Session {
     chance: Chance,
     sight: Sight,
     revision: u32,
+    /// What has come so far of a text for `tpl`, in base64.
+    pieces: String,
     pub calls: Calls,
     /// Why a call could not be answered.
     pub failure: Option<String>,
@@ -68,7 +71,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(chance: Chance, sight: Sight, revision: u32) -> Self {
-        Self { chance, sight, revision, calls: Calls::default(), failure: None }
+        Self { chance, sight, revision, pieces: String::new(), calls: Calls::default(), failure: None }
     }
 
     /// `call` is the template's file, the function and its arguments. With `None`, Helm is to make the value and say what
@@ -82,7 +85,14 @@ impl Session {
             ("lookup", [api_version, kind, namespace, name]) => {
                 self.lookup(Lookup::new(text(api_version), text(kind), text(namespace), text(name))).await?
             }
-            ("tpl", [written]) => rewrite(text(written), file, true).map_or(written.clone(), |new| new.text.into()),
+            ("piece", [encoded]) => {
+                self.pieces += text(encoded);
+                "".into()
+            }
+            ("tpl", []) => {
+                let written = decoded(&std::mem::take(&mut self.pieces)).ok_or("it gives `tpl` what is not text")?;
+                rewrite(&written, file, true).map_or(written, |new| new.text).into()
+            }
             ("drew", [value]) => {
                 self.calls.draws.last_mut().ok_or("nothing was to be drawn")?.draw.value = value.clone();
                 value.clone()

@@ -4,8 +4,8 @@
 
 /// A pipeline from a list to Flotilla's answer. `lookup` is the one function that can reach outside a template.
 pub const ASK: &str = r#"toJson | b64enc | replace "/" "_" | lookup "calls.flotilla.dev/v1" "Call" """#;
-/// Encoded, a longer text would not fit in an address.
-const TPL_LIMIT: usize = 30_000;
+/// A call travels in an address, so a text for `tpl` is sent in pieces of this size.
+const PIECE_SIZE: usize = 30_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -100,8 +100,12 @@ pub fn tpl_definition() -> String {
     let pattern = call_pattern();
     let actions = [
         "$text := index . 2",
-        &format!(r#"if and (kindIs "string" $text) (lt (len $text) {TPL_LIMIT}) (regexMatch `{pattern}` $text)"#),
-        &format!(r#"$text = list (index . 0) "tpl" $text | {ASK} | dig "value" """#),
+        &format!(r#"if and (kindIs "string" $text) (regexMatch `{pattern}` (toString $text))"#),
+        "$encoded := b64enc $text",
+        &format!("range $start := untilStep 0 (len $encoded) {PIECE_SIZE}"),
+        &format!(r#"$_ := list "" "piece" (substr $start (add $start {PIECE_SIZE} | int) $encoded) | {ASK}"#),
+        "end",
+        &format!(r#"$text = list (index . 0) "tpl" | {ASK} | dig "value" """#),
         "end",
         "tpl $text (index . 3)",
     ];
@@ -112,7 +116,7 @@ pub fn tpl_definition() -> String {
 pub fn call_pattern() -> String {
     let names: Vec<_> =
         RANDOM.iter().map(|function| function.name).chain(["lookup", "now", "keys", "values"]).collect();
-    format!(r"\{{\{{([^}}]*[^}}.$\w])?({})\b", names.join("|"))
+    format!(r"\{{\{{(([^}}]|\}}[^}}])*[^}}.$\w])?({})\b", names.join("|"))
 }
 
 fn definition(function: &str, actions: &[&str]) -> String {

@@ -14,7 +14,7 @@ use regex::Regex;
 
 pub use rewrite::rewrite;
 
-use super::archive::{is_chart_archive, pack, visit_files};
+use super::archive::{is_chart_archive, pack, visit_files, within_subchart, without_top_folder};
 use functions::ASK;
 
 /// Helm renders the deepest path first, and all templates share one `.Release`. No subchart is nested this deeply.
@@ -43,8 +43,15 @@ pub fn may_have_calls(text: &str) -> bool {
     CALL.is_match(text)
 }
 
-pub fn is_template(path: &str) -> bool {
-    path.starts_with("templates/") || path.contains("/templates/")
+/// Whether a template has such a text in quotes.
+pub fn quotes_calls(template: &str) -> bool {
+    let mut all = tokens::actions(template).into_iter().flatten();
+    all.any(|token| template[token.span.clone()].contains("{{") && may_have_calls(&template[token.span]))
+}
+
+/// `None` for a file of a chart that is not a template.
+pub fn template_name(path: &str) -> Option<&str> {
+    within_subchart(path).strip_prefix("templates/")
 }
 
 /// `own_archive` is the path of the chart's own archive, if it is not a folder.
@@ -78,8 +85,7 @@ fn instrument_file(path: &str, bytes: &[u8], needs: Needs, asks: &mut bool) -> R
     if is_chart_archive(path) {
         return instrument_archive(bytes, needs, false, asks);
     }
-    let (true, Ok(text)) = (is_template(path), str::from_utf8(bytes)) else { return Ok(None) };
-    let name = path.rsplit_once("templates/").map_or(path, |(_, name)| name);
+    let (Some(name), Ok(text)) = (template_name(path), str::from_utf8(bytes)) else { return Ok(None) };
     let Some(rewritten) = rewrite(text, name, needs.wraps_tpl) else { return Ok(None) };
     *asks |= rewritten.asks;
     Ok(Some(rewritten.text.into()))
@@ -90,7 +96,7 @@ fn instrument_archive(archive: &[u8], needs: Needs, adds_revision: bool, asks: &
     let mut files = Vec::new();
     let mut has_changed = adds_revision;
     visit_files(archive, |path, bytes| {
-        let changed = instrument_file(path, bytes, needs, asks)?;
+        let changed = instrument_file(without_top_folder(path), bytes, needs, asks)?;
         has_changed |= changed.is_some();
         files.push((path.to_owned(), changed.unwrap_or_else(|| bytes.to_vec())));
         Ok(())

@@ -61,7 +61,7 @@ pub fn preview(job: &RenderJob) -> Result<Preview, Refusal> {
     }
     let first = first_run(job, &mut run).map_err(|failed| refusal(failed, secrets))?;
     let second = second_run(job, &run, &first)?;
-    let member_use = member_use(job, &first, second.as_ref());
+    let member_use = member_use(job, &first);
 
     let mut objects = first.objects.clone();
     let mut vault = Vault::default();
@@ -112,11 +112,11 @@ fn second_run(job: &RenderJob, run: &Run, first: &RunOutput) -> Result<Option<Ru
     Ok(Some(template::run(job, &Run { chance: Chance::StandIns(StandIns::Second), revision, ..run.clone() })?))
 }
 
-fn member_use(job: &RenderJob, first: &RunOutput, second: Option<&RunOutput>) -> Option<MemberUse> {
+fn member_use(job: &RenderJob, first: &RunOutput) -> Option<MemberUse> {
     let used = MemberUse {
         lookups: first.calls.lookups.iter().map(Lookup::identity).collect(),
-        // A draw in a test or in the notes changes nothing.
-        draws: first.calls.has_chance() && second.is_some_and(|second| second.objects != first.objects),
+        // That two stand-ins give the same objects proves nothing, as the chart may branch on the value.
+        draws: first.calls.has_chance(),
         reads_revision: job.reads_revision(),
     };
     let is_used = !used.lookups.is_empty() || used.draws || used.reads_revision || job.has_values_from_secret;

@@ -1,17 +1,22 @@
 //! Whether a release that has no record is running just as it would be rendered, so that it is taken over untouched.
 
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_core::api::identity::Identity;
-use flotilla_core::api::release::Hook;
-use flotilla_core::api::release_record::Draw;
-use flotilla_core::json::differences;
+use flotilla_core::api::release::{Hook, is_kept};
+use flotilla_core::api::release_record::{Draw, Revision};
+use flotilla_core::desired::Lookup;
+use flotilla_core::json::{differences, text};
 use flotilla_system::programs::ToolError;
 use serde_json::Value;
 
 use super::helm_install::HelmInstall;
 use super::own::{OwnRender, Rendered};
 use super::traced::Traced;
-use crate::load::helm::fields::{Field, spots};
+use crate::load::helm::calls::member_view::MemberView;
+use crate::load::helm::fields::{Field, in_namespace, spots};
 use crate::load::helm::preview::first_release::is_checksum;
 use crate::load::helm::preview::{Dependence, Preview};
 use crate::load::helm::template::Objects;
@@ -50,6 +55,31 @@ fn is_as_installed(objects: &Objects, helm: &HelmInstall, may_differ: &[&Field])
         None => identity.kind.is_crd() || Hook::of(object).is_some(),
     };
     objects.iter().all(is_same) && helm.objects.keys().all(|identity| objects.contains_key(identity))
+}
+
+/// A live object of Helm's release that `helm upgrade` would delete.
+pub fn left_behind(
+    helm: &HelmInstall,
+    preview: &Preview,
+    revision: &Revision,
+    member: &MemberView,
+) -> Result<Option<Identity>, ToolError> {
+    let full = |identity: &Identity| in_namespace(identity, &preview.render.name.namespace);
+    let mut wanted: BTreeSet<_> = preview.render.objects.iter().map(|one| full(&Identity::of(&one.object))).collect();
+    if let Some(own) = &revision.own {
+        wanted.retain(|identity| !own.is_whole && own.dropped.iter().all(|dropped| full(dropped) != *identity));
+        wanted.extend(own.changed.iter().map(|object| full(&Identity::of(object))));
+    }
+    for (identity, object) in
+        helm.objects.iter().filter(|(one, object)| !wanted.contains(&full(one)) && !is_kept(object))
+    {
+        let Identity { kind, namespace, name } = full(identity);
+        let lookup = Lookup::new(text(&object["apiVersion"]), &kind.kind, &namespace, &name);
+        if !member.get_blocking(&lookup).map_err(|cause| anyhow!(cause))?.is_null() {
+            return Ok(Some(identity.clone()));
+        }
+    }
+    Ok(None)
 }
 
 /// Gives the live value to each field that chance has made, and that could not be made again, such as a checksum or a

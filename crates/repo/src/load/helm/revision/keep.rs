@@ -7,14 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_core::api::release_record::Draw;
 
+use super::sites::{Clue, sites};
 use super::traced::Traced;
 use crate::load::helm::calls::draws::{DrawKey, class_of, key_of};
-use crate::load::helm::fields::{Place, spots, text_before};
+use crate::load::helm::fields::{Place, spots};
 use crate::load::helm::instrument::functions::Class;
 use crate::load::helm::preview::Dependence;
-
-/// Enough to hold the name of whatever a password in a file is for.
-const CONTEXT_LENGTH: usize = 64;
 
 pub type Kept = BTreeMap<DrawKey, Draw>;
 
@@ -26,24 +24,22 @@ pub fn by_key<'a>(draws: impl Iterator<Item = &'a Draw>) -> Kept {
 pub fn counterparts(old: &Traced, new: &Traced) -> Kept {
     // From the index of a new draw to that of an old one.
     let mut pairs = BTreeMap::new();
-    let old_sites = BTreeMap::from_iter(sites(old));
-    for (site, draw) in sites(new) {
-        if let Some(earlier) = old_sites.get(&site) {
-            pair(&mut pairs, draw, *earlier);
+    for clue in Clue::ALL {
+        let old_sites = sites(old, clue);
+        for (site, draw) in sites(new, clue) {
+            if let Some(earlier) = old_sites.get(&site) {
+                pair(&mut pairs, draw, *earlier);
+            }
         }
     }
     for draw in 0..new.draws.len() {
-        if let Some(earlier) = same_call(old, new, draw).or_else(|| alone_in_its_field(old, new, draw)) {
+        if let Some(earlier) = same_call(old, new, draw) {
             pair(&mut pairs, draw, earlier);
         }
     }
     // A hash's key follows its password, which is about to become the old one.
     let mut kept = by_key(old.draws.iter().filter(|draw| class_of(draw) == Class::Hash));
-    for (draw, earlier) in pairs.into_iter().map(|(draw, earlier)| (&new.draws[draw], &old.draws[earlier])) {
-        if draw.recipe == earlier.recipe {
-            kept.insert(key_of(draw), earlier.clone());
-        }
-    }
+    kept.extend(pairs.into_iter().map(|(draw, earlier)| (key_of(&new.draws[draw]), old.draws[earlier].clone())));
     kept
 }
 
@@ -53,51 +49,14 @@ fn pair(pairs: &mut BTreeMap<usize, usize>, draw: usize, earlier: usize) {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Site<'a> {
-    /// Sorts a Secret first, as that is where a password counts.
-    is_outside_secrets: bool,
-    place: &'a Place,
-    part: &'static str,
-    text_before: &'a str,
-}
-
-/// Each site that only one draw has, with that draw.
-fn sites(traced: &Traced) -> Vec<(Site<'_>, usize)> {
-    let mut draws_by_site: BTreeMap<Site, BTreeSet<usize>> = BTreeMap::new();
-    for (index, spot) in traced.spots.iter().enumerate() {
-        let place = &traced.fields[spot.field].place;
-        let text_before = text_before(&traced.spots, index, &traced.fields, CONTEXT_LENGTH);
-        let site = Site { is_outside_secrets: !place.object.kind.is_secret(), place, part: spot.part, text_before };
-        draws_by_site.entry(site).or_default().insert(spot.draw);
-    }
-    let unique = draws_by_site.into_iter().filter(|(_, draws)| draws.len() == 1);
-    unique.filter_map(|(site, draws)| Some((site, *draws.first()?))).collect()
-}
-
 /// The old draw of the same call, unless it may have been meant for something else.
 fn same_call(old: &Traced, new: &Traced, draw: usize) -> Option<usize> {
     let own = &new.draws[draw];
     let earlier = old.draws.iter().rposition(|earlier| key_of(earlier) == key_of(own))?;
     let count =
         |all: &Traced| all.draws.iter().filter(|other| other.file == own.file && other.recipe == own.recipe).count();
-    let is_in_same_field = new.places(draw).any(|place| old.places(earlier).any(|other| other == place));
-    let is_sure = count(old) == count(new) && (count(new) == 1 || is_in_same_field);
-    (is_sure || !new.is_located(draw) && !old.is_located(earlier)).then_some(earlier)
-}
-
-/// The text before it has changed, but its field has had one such draw, and still has one.
-fn alone_in_its_field(old: &Traced, new: &Traced, draw: usize) -> Option<usize> {
-    let recipe = &new.draws[draw].recipe;
-    let alike_at = |all: &Traced, place: &Place| -> Vec<usize> {
-        let is_there =
-            |index: &usize| all.draws[*index].recipe == *recipe && all.places(*index).any(|own| own == place);
-        (0..all.draws.len()).filter(is_there).collect()
-    };
-    new.places(draw).find_map(|place| match (&alike_at(old, place)[..], alike_at(new, place).len()) {
-        ([earlier], 1) => Some(*earlier),
-        _ => None,
-    })
+    let is_the_only_one = count(old) == 1 && count(new) == 1;
+    (is_the_only_one || !new.is_located(draw) && !old.is_located(earlier)).then_some(earlier)
 }
 
 /// The old draws that are still in the render, though it has looked them up and not drawn them.
@@ -137,10 +96,12 @@ pub fn regenerated(
     // Nothing tells which draws a derived field is made of, unless they are the very same as before.
     let hidden_count = |all: &Traced| passwords(all).into_iter().filter(|draw| !all.is_located(*draw)).count();
     let has_other_count = hidden_count(new) > 0 && hidden_count(new) != hidden_count(old);
-    if has_other_count || fresh.iter().any(|draw| !new.is_located(*draw)) {
-        let derived = by_chance.iter().filter(|(place, how)| **how == Dependence::Derived && !place.is_metadata());
+    let derived = by_chance.iter().filter(|(place, how)| **how == Dependence::Derived && !place.is_metadata());
+    let derived: Vec<_> = derived.map(|(place, _)| place).collect();
+    let may_have_moved = hidden_count(new) > 1 && derived.iter().any(|place| old.text_at(place).is_none());
+    if has_other_count || may_have_moved || fresh.iter().any(|draw| !new.is_located(*draw)) {
         let has_changed = |place: &&Place| old.text_at(place).zip(new.text_at(place)).is_some_and(|(a, b)| a != b);
-        found.extend(derived.map(|(place, _)| place).filter(has_changed));
+        found.extend(derived.into_iter().filter(has_changed));
     }
     // A Job that is gone or about to run again has stored nothing under its own name.
     found.into_iter().filter(|place| !place.object.kind.runs_once()).cloned().collect()
@@ -187,6 +148,32 @@ mod tests {
             &["VVVVV", "WWWWW", "XXXXX"],
         );
         assert_eq!(kept(&old, &dropped), [json!("AAAAA"), json!(null), json!("BBBBB")]);
+    }
+
+    #[test]
+    fn users_in_one_file_or_list_keep_theirs_whatever_its_layout() {
+        type Layout = fn(&[(&str, &str)]) -> Value;
+        let layouts: [Layout; 5] = [
+            |users| {
+                users.iter().map(|(name, pw)| format!("- password: {pw}\n  user: {name}\n")).collect::<String>().into()
+            },
+            |users| {
+                users.iter().map(|(name, pw)| format!("- user: {name}\n  password: {pw}\n")).collect::<String>().into()
+            },
+            |users| users.iter().map(|(name, pw)| format!("{pw} {name}\n")).collect::<String>().into(),
+            |users| users.iter().map(|(name, pw)| format!("[{name}]\npassword = {pw}\n")).collect::<String>().into(),
+            |users| users.iter().map(|(name, pw)| json!({"user": name, "password": pw})).collect(),
+        ];
+        for layout in layouts {
+            let of = |users: &[(&str, &str)]| {
+                traced(json!({"users": layout(users)}), &Vec::from_iter(users.iter().map(|user| user.1)))
+            };
+            let old = of(&[("ann", "AAAAA"), ("bob", "BBBBB")]);
+            let added = of(&[("abe", "VVVVV"), ("ann", "WWWWW"), ("bob", "XXXXX")]);
+            assert_eq!(kept(&old, &added), [json!(null), json!("AAAAA"), json!("BBBBB")], "{}", old.fields[0].text);
+            assert_eq!(kept(&old, &of(&[("bob", "VVVVV"), ("cyd", "WWWWW")])), [json!("BBBBB"), json!(null)]);
+            assert_eq!(kept(&old, &of(&[("bob", "VVVVV")])), ["BBBBB"]);
+        }
     }
 
     #[test]

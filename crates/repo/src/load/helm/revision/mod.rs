@@ -9,10 +9,12 @@ mod hide;
 mod keep;
 mod own;
 mod recover;
+mod sites;
 mod traced;
 
 use std::sync::Arc;
 
+use flotilla_core::api::identity::Identity;
 use flotilla_core::api::release_record::{FORMAT, KEPT_REVISIONS, ReleaseRecord, Removal, Revision, RevisionEvent};
 use flotilla_core::desired::output_of_revision;
 use flotilla_core::digest::Digest;
@@ -45,6 +47,9 @@ pub enum RevisionError {
     /// With the inputs that it was for, and the fields.
     #[error("the generated values of some fields cannot be kept")]
     Regenerates(Digest, Vec<String>),
+    /// Only what is Flotilla's is ever pruned.
+    #[error("helm has installed {0}, which the chart does not render now, and which nothing would delete")]
+    LeavesBehind(Identity),
 }
 
 /// Blocks.
@@ -105,11 +110,12 @@ impl Maker<'_> {
                 let is_unchanged = run.is_for_output(output_of_revision(order.inputs, run.revision));
                 (run.revision, is_unchanged.then_some(Predecessor::LostRecord), RevisionEvent::Upgrade)
             }
+            // Another tool may have deployed it, or an earlier release may have left its Secrets behind.
             _ if !order.is_upgrade() && !order.has_copies => {
-                return self.render(1, RevisionEvent::Install, &Past::Recorded(Traced::default()));
+                return self.render(1, RevisionEvent::Install, &Past::OnMember);
             }
             // Its hooks follow the digests that the member's inventory has already.
-            _ if self.preview.render.member_use.is_none() => return Ok(self.revision(1, RevisionEvent::Install)),
+            _ if self.preview.render.member_use.is_none() => return Ok(self.revision(1, RevisionEvent::Upgrade)),
             (_, run) => {
                 let output = self.preview.first_release.output;
                 let is_unchanged = run.as_ref().is_none_or(|run| run.is_complete && run.is_for_output(output));
@@ -124,7 +130,13 @@ impl Maker<'_> {
         if event == RevisionEvent::Upgrade && !order.is_upgrade() {
             return self.render(1, RevisionEvent::Install, &Past::OnMember);
         }
-        self.render(number.saturating_add(1), event, &Past::OnMember)
+        let revision = self.render(number.saturating_add(1), event, &Past::OnMember)?;
+        if let (Some(helm), RevisionEvent::UpgradeFromHelm) = (&self.situation.helm, event)
+            && let Some(identity) = adopt::left_behind(helm, self.preview, &revision, &self.member)?
+        {
+            return Err(RevisionError::LeavesBehind(identity));
+        }
+        Ok(revision)
     }
 
     fn revision(&self, number: u32, event: RevisionEvent) -> Revision {

@@ -3,6 +3,7 @@
 //! Takes a render with new draws, which shows where each goes, and returns those that the member has in the same spots.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_core::api::release_record::Draw;
@@ -21,6 +22,9 @@ use crate::load::helm::template::Objects;
 const CONTEXT_LENGTH: usize = 24;
 /// How a certificate's DER form starts its subject key identifier, which is the 20 bytes after these.
 const KEY_IDENTIFIER_START: [u8; 7] = [0x55, 0x1d, 0x0e, 0x04, 0x16, 0x04, 0x14];
+const TEXT_TAGS: [u8; 2] = [0x0c, 0x13];
+const HOST_TAG: u8 = 0x82;
+const ADDRESS_TAG: u8 = 0x87;
 
 /// The live objects, by the identities that the render has for them.
 pub struct Live {
@@ -100,8 +104,7 @@ fn certificate(
     let call = &calls[draw];
     let (certificate, drawn_at) = part(new, draw, "Cert", live)?;
     let der = der_of(&certificate)?;
-    let mut names = call.arguments.iter().take(1).chain(call.arguments.get(2).map_or(&[][..], items));
-    if call.draw.function.ends_with("WithKey") || !names.all(|name| contains(&der, text(name).as_bytes())) {
+    if call.draw.function.ends_with("WithKey") || !has_names(&der, &call.arguments) {
         return None;
     }
     let mut signer = String::new();
@@ -118,6 +121,22 @@ fn certificate(
     Some(Draw { value: json!({"Cert": certificate, "Key": key}), signer, drawn_at, ..call.draw.clone() })
 }
 
+/// The arguments start with the common name, and for all but an authority go on with addresses and host names. In DER
+/// each has a tag and its length before it.
+fn has_names(der: &[u8], arguments: &[Value]) -> bool {
+    let has = |tag: u8, bytes: &[u8]| contains(der, &[&[tag, bytes.len() as u8], bytes].concat());
+    let list = |index: usize| arguments.get(index).map_or(&[][..], items).iter().map(text);
+    let common_name = arguments.first().map_or("", text).as_bytes();
+    let has_address = |address: &str| match address.parse() {
+        Ok(IpAddr::V4(address)) => has(ADDRESS_TAG, &address.octets()),
+        Ok(IpAddr::V6(address)) => has(ADDRESS_TAG, &address.octets()),
+        Err(_) => false,
+    };
+    (common_name.is_empty() || TEXT_TAGS.into_iter().any(|tag| has(tag, common_name)))
+        && list(1).all(has_address)
+        && list(2).all(|host| has(HOST_TAG, host.as_bytes()))
+}
+
 fn der_of(pem: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(pem.lines().filter(|line| !line.starts_with("-----")).collect::<String>()).ok()
 }
@@ -130,12 +149,24 @@ fn key_identifier(authority: &Value) -> Option<Vec<u8>> {
 }
 
 fn contains(bytes: &[u8], wanted: &[u8]) -> bool {
-    wanted.is_empty() || bytes.windows(wanted.len()).any(|window| window == wanted)
+    bytes.windows(wanted.len()).any(|window| window == wanted)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_certificate_has_only_its_whole_names() {
+        let der = rcgen::generate_simple_self_signed(["www.example.com".into(), "10.0.0.1".into()])
+            .unwrap()
+            .cert
+            .der()
+            .to_vec();
+        let has = |addresses: Value, hosts: Value| has_names(&der, &["".into(), addresses, hosts]);
+        assert!(has(json!(["10.0.0.1"]), json!(["www.example.com"])));
+        assert!(!has(json!(null), json!(["example.com"])) && !has(json!(["10.0.0.2"]), json!(null)));
+    }
 
     #[test]
     fn a_value_is_found_only_where_the_text_around_it_says_so() {

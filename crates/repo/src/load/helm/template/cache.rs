@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::load::helm::calls::session::Calls;
 
 /// To be raised when the rewriting of templates or the stand-ins change.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Printed {

@@ -1,164 +1,62 @@
-//! Turning HelmReleases into templates. It comes before planning, and like planning it never waits.
+//! Asks for each release's render for each cluster that it could go to.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::catalog::policy_index::{PolicyIndex, Selects};
-use super::observed::Observed;
-use super::promised::{Foundations, apis_defined_by};
-use super::render::overridden;
-use super::render::overrides::Log;
-use super::schedule;
-use super::sequence::record::unreadable;
-use super::values::{self, ObjectSources, Resolved, Target, Unresolved};
+use super::policies::{for_releases, may_choose, names_any, overrides_of};
 use crate::api::cluster::{Cluster, ClusterStatus};
-use crate::api::object::Head;
 use crate::api::overrides::OverrideSpec;
 use crate::api::propagation::PropagationSpec;
-use crate::api::selector::ResourceSelector;
-use crate::desired::lists::{Differences, are_same};
+use crate::desired::lists::are_same;
 use crate::desired::{
-    Charts, ClusterRender, Configured, Desired, Expansion, MemberReleases, OverridePolicy, Policy, Progress, Release,
-    Render, RenderRequest, RenderedRelease, Rendering,
+    Charts, ClusterRender, Desired, Expansion, MemberReleases, OverridePolicy, Progress, Release, Render,
+    RenderRequest, RenderedRelease, Rendering, unreadable,
 };
 use crate::digest::Digest;
+use crate::plan::catalog::policy_index::PolicyIndex;
+use crate::plan::observed::Observed;
+use crate::plan::promised::{Foundations, apis_defined_by};
+use crate::plan::render::overridden;
+use crate::plan::render::overrides::Log;
+use crate::plan::values::{self, ObjectSources, Resolved, Target, Unresolved};
 use crate::problem::{Code, Problem};
 
 const HINT: &str = "what it has deployed stays as it is, and nothing that it might replace is pruned";
 
-/// `written` with each release's objects and each derived Service among its templates. Online, a cluster's version must be known first.
-pub fn expand(written: &Arc<Desired>, observed: &Observed, charts: &dyn Charts, online: bool) -> Arc<Desired> {
-    expand_like(&Expansion::default(), written, observed, charts, online)
-}
-
-/// As [`expand`], but each template that `model` has too is the same `Arc`. The planner then tells an earlier revision
-/// from the active one at the cost of what differs.
-pub fn expand_like(
-    model: &Expansion,
-    written: &Arc<Desired>,
+pub fn render_all(
+    stale: &[Arc<Release>],
+    last: &Expansion,
+    written: &Desired,
     observed: &Observed,
     charts: &dyn Charts,
     online: bool,
-) -> Arc<Desired> {
-    if !Expansion::is_needed(written) {
-        return written.clone();
-    }
-    let mut expansion = model.clone();
-    expand_again(&mut expansion, written, observed, charts, online, Refresh::All);
-    expansion.desired
-}
-
-/// The releases to ask `Charts` about.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Refresh {
-    /// For when a member's APIs or a chart's render may have changed.
-    All,
-    /// Those that the change of `written` bears on.
-    Changed,
-}
-
-/// Brings `expansion` up to date, so that it has what [`expand`] would return.
-pub fn expand_again(
-    expansion: &mut Expansion,
-    written: &Arc<Desired>,
-    observed: &Observed,
-    charts: &dyn Charts,
-    online: bool,
-    refresh: Refresh,
-) {
-    let stale = match refresh {
-        Refresh::All => written.releases.clone(),
-        Refresh::Changed => changed_releases(expansion, written),
-    };
+) -> Vec<Rendering> {
     let mut renderings = Vec::new();
-    if !stale.is_empty() {
-        let mut expander = Expander {
-            written,
-            last: expansion,
-            has_same_overrides: are_same(&expansion.written.overrides, &written.overrides)
-                && are_same(&expansion.written.clusters, &written.clusters),
-            all_overrides: OnceCell::new(),
-            installed: OnceCell::new(),
-            fresh: HashMap::new(),
-            observed,
-            charts,
-            online,
-            policies: for_releases(&written.policies),
-            overrides: for_releases(&written.overrides),
-        };
-        let mut jobs: Vec<_> = stale.iter().map(|release| Job::new(written, release)).collect();
-        // A release has more foundations than any that it depends on, and so comes after those.
-        jobs.sort_by_key(|job| job.foundations.releases.len());
-        for job in jobs {
-            let (rendered, base) = expander.release(job);
-            let rendered = Arc::new(rendered);
-            expander.fresh.insert(Arc::as_ptr(&rendered.release), rendered.clone());
-            renderings.push(Rendering { rendered, base });
-        }
+    let mut expander = Expander {
+        written,
+        last,
+        has_same_overrides: are_same(&last.written.overrides, &written.overrides)
+            && are_same(&last.written.clusters, &written.clusters),
+        all_overrides: OnceCell::new(),
+        installed: OnceCell::new(),
+        fresh: HashMap::new(),
+        observed,
+        charts,
+        online,
+        policies: for_releases(&written.policies),
+        overrides: for_releases(&written.overrides),
+    };
+    let mut jobs: Vec<_> = stale.iter().map(|release| Job::new(written, release)).collect();
+    // A release has more foundations than any that it depends on, and so comes after those.
+    jobs.sort_by_key(|job| job.foundations.releases.len());
+    for job in jobs {
+        let (rendered, base) = expander.release(job);
+        let rendered = Arc::new(rendered);
+        expander.fresh.insert(Arc::as_ptr(&rendered.release), rendered.clone());
+        renderings.push(Rendering { rendered, base });
     }
-    expansion.update(written, renderings, || observed.scopes());
-}
-
-/// The releases that are new, or that a changed cluster, policy, override or prerequisite can render differently.
-fn changed_releases(expansion: &Expansion, written: &Desired) -> Vec<Arc<Release>> {
-    let last = &expansion.written;
-    if written.releases.is_empty() || !are_same(&last.clusters, &written.clusters) {
-        return written.releases.clone();
-    }
-    let policies = Differences::between(&last.policies, &written.policies);
-    let overrides = Differences::between(&last.overrides, &written.overrides);
-    let mut affected = HashSet::new();
-    for rendering in expansion.renderings() {
-        let Rendering { rendered, base } = rendering;
-        let name = &*rendered.release.template.identity.name;
-        // Labels are left aside, since an override can change them.
-        let selects = |selectors: &[ResourceSelector]| {
-            selectors.iter().any(|selector| is_for_releases(selector) && ["", name].contains(&selector.name.as_str()))
-        };
-        let names_an_object = |policy: &Policy| base.as_ref().is_some_and(|base| names_any(policy, base));
-        let bears_on_hooks = |policy: &OverridePolicy| {
-            rendering.renders().into_iter().any(|render| render.follows_overrides() && may_select_from(policy, render))
-        };
-        // Any file may hold an object that it takes values from.
-        if rendered.reads_objects
-            || policies.all().any(|policy| selects(&policy.spec.resource_selectors) || names_an_object(policy))
-            || overrides.all().any(|policy| selects(&policy.spec.resource_selectors) || bears_on_hooks(policy))
-        {
-            affected.insert(Arc::as_ptr(&rendered.release));
-        }
-    }
-    let mut releases = Differences::between(&last.releases, &written.releases);
-    if !affected.is_empty() || !releases.is_empty() || !are_same(last.crds(), written.crds()) {
-        let changed: HashSet<_> = releases.all().map(|release| &release.template.identity.name).collect();
-        let is_changed = |other: &&Arc<Release>| {
-            affected.contains(&Arc::as_ptr(other)) || changed.contains(&other.template.identity.name)
-        };
-        let mut dependants = Vec::new();
-        for release in written.releases.iter().filter(|release| release.template.prerequisites().next().is_some()) {
-            let foundations = Foundations::of(written, release);
-            if !foundations.crds.is_empty() || foundations.releases.iter().any(is_changed) {
-                dependants.push(Arc::as_ptr(release));
-            }
-        }
-        affected.extend(dependants);
-    }
-    if !affected.is_empty() {
-        releases.renew(&written.releases, |release| affected.contains(&std::ptr::from_ref(release)));
-    }
-    releases.came
-}
-
-fn is_for_releases(selector: &ResourceSelector) -> bool {
-    selector.kind == "HelmRelease" || selector.is_for_any_kind()
-}
-
-/// The policies that name the kind HelmRelease, or every kind.
-fn for_releases<T: Selects>(all: &[Arc<Configured<T>>]) -> PolicyIndex<T> {
-    let names_the_kind = |spec: &T| spec.selectors().iter().any(is_for_releases);
-    let mut index = PolicyIndex::default();
-    index.update(&Vec::from_iter(all.iter().filter(|policy| names_the_kind(&policy.spec)).cloned()));
-    index
+    renderings
 }
 
 struct Expander<'a> {
@@ -198,16 +96,6 @@ impl<'a> Job<'a> {
             reads_objects: false,
         }
     }
-}
-
-/// The policies that name the kind. One with no selectors is meant for the chart's objects.
-pub(super) fn overrides_of<'a>(index: &'a PolicyIndex<OverrideSpec>, release: &Release) -> Vec<&'a OverridePolicy> {
-    let candidates = index.candidates(&release.template).into_iter().map(Arc::as_ref);
-    candidates.filter(|policy| !policy.spec.resource_selectors.is_empty()).collect()
-}
-
-fn may_choose(policy: &Policy, cluster: &Cluster) -> bool {
-    policy.spec.placement.terms().iter().any(|term| schedule::tier_of(term, cluster).is_ok())
 }
 
 impl Expander<'_> {
@@ -446,20 +334,4 @@ impl Expander<'_> {
             }
         }
     }
-}
-
-fn names_any(policy: &Policy, render: &Render) -> bool {
-    policy.spec.resource_selectors.iter().filter(|selector| !selector.name.is_empty()).any(|selector| {
-        let mut objects = render.objects.iter().map(|manifest| &manifest.object);
-        objects.any(|object| object.name() == selector.name && object.kind() == selector.kind)
-    })
-}
-
-fn may_select_from(policy: &OverridePolicy, render: &Render) -> bool {
-    let selectors = &policy.spec.resource_selectors;
-    let fits = |selector: &ResourceSelector| {
-        let mut objects = render.objects.iter().map(|manifest| &manifest.object);
-        objects.any(|object| object.kind() == selector.kind && ["", object.name()].contains(&selector.name.as_str()))
-    };
-    selectors.is_empty() || selectors.iter().any(fits)
 }
