@@ -132,3 +132,31 @@ data: {key: {{ dig "data" "key" "missing" (lookup "v1" "ConfigMap" .Release.Name
         assert!(world.members.iter().all(|member| member.get(&config_map("copy", ""))["data"]["key"] == value));
     }
 }
+
+#[test]
+fn a_chart_whose_preview_has_no_object_is_deployed_and_its_failures_are_reported() {
+    let world = World::new();
+    let member = world.prepared_member();
+    let gate = config_map("gate", "");
+    member.create("someone", &gate);
+    let template = r#"{{ if or .Values.enabled (lookup "v1" "ConfigMap" .Release.Namespace "gate") }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: out}
+data: {key: {{ tpl "{{ randAlpha 10 }}" . }}}
+{{ end }}
+"#;
+    world.write_chart("1.0.0", &[("out.yaml", template)]);
+    world.deploy(&[release("shop", FROM_CHART)], ON_MEMBER1);
+    world.sync(&[]).exits(0);
+    let installed = member.get(&config_map("out", ""))["data"].clone();
+    member.delete(&gate);
+    world.assert_at_rest();
+
+    let sources = "valuesFrom: [{kind: ConfigMap, name: tuning}]";
+    world.deploy(&[release("shop", &format!("{FROM_CHART}, {sources}"))], ON_MEMBER1);
+    world.sync(&[]).exits(1).says("for member1, there is no ConfigMap");
+    member.create("someone", &object("v1", "ConfigMap", "tuning", "data: {values.yaml: 'enabled: true'}"));
+    world.sync(&[]).exits(0);
+    assert_eq!(member.get(&config_map("out", ""))["data"], installed);
+}

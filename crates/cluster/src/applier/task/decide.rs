@@ -192,12 +192,18 @@ impl Task {
         };
         let progress = self.queue.progress_of(identity, manifest.digest);
         let run = manifest.run_digest.map(|digest| digest.short());
-        let Some(live) = self.objects.get(identity) else {
-            let has_run = self.records.job(identity).is_some_and(|job| Some(&job.run) == run.as_ref());
-            return has_run.then(|| "it has run, and its TTL removed it".into());
-        };
-        if !live.is_ours() || live.observed.terminating || live.observed.digest != Some(manifest.digest) {
+        let has_run = self.records.job(identity).is_some_and(|job| Some(&job.run) == run.as_ref());
+        let removed_by_ttl = has_run.then(|| "it has run, and its TTL removed it".into());
+        let Some(live) = self.objects.get(identity) else { return removed_by_ttl };
+        if !live.is_ours() || live.observed.digest != Some(manifest.digest) {
             return None;
+        }
+        if live.observed.terminating {
+            // The Job may be gone by the time that an apply arrives, which would then run it again.
+            if has_run && has_finished(&live.observed.status) {
+                self.records.set_job(identity, run.map(|run| job_record(run, &live.observed)));
+            }
+            return removed_by_ttl;
         }
         // With the baseline, a field that the server drops cannot cause a second apply.
         if progress.baseline != live.our_fields {

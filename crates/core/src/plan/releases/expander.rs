@@ -140,6 +140,7 @@ impl Expander<'_> {
         }
         rendered.reads_objects = job.reads_objects;
         rendered.problems = job.warnings;
+        rendered.problems.extend(failures_without_templates(&base, &rendered));
         if policy.is_none() && named.is_empty() {
             let cause = format!("{}: no policy selects it, so it is not deployed", release.template.identity);
             let hint = "add a PropagationPolicy that selects it; copies already on members stay";
@@ -334,4 +335,18 @@ impl Expander<'_> {
             }
         }
     }
+}
+
+/// A cluster's failure is reported with the release's templates. If there are none, it must be reported here.
+fn failures_without_templates(base: &Render, rendered: &RenderedRelease) -> Vec<Problem> {
+    let mut failures = Vec::new();
+    let mut has_templates = !base.objects.is_empty();
+    for render in rendered.clusters.values() {
+        match render {
+            ClusterRender::Done(render) => has_templates |= !render.objects.is_empty(),
+            ClusterRender::Failed(problem) => failures.push(problem.clone()),
+            ClusterRender::Pending => {}
+        }
+    }
+    if has_templates { Vec::new() } else { failures }
 }

@@ -252,11 +252,14 @@ impl<'a> Runner<'a> {
     fn start(&mut self, object: ReleaseObject, hook: &Hook, key: String, run: &mut HookRun) -> bool {
         let identity = object.identity;
         let runs_once = identity.kind.runs_once();
+        // An earlier event's ServiceAccount, say, may be on its way out, and must not count for this one.
         let has_served = |copy: &&ObservedObject| {
-            runs_once && !copy.uid.is_empty() && run.ended.values().any(|end| end.uid == copy.uid)
+            let has_ended = !copy.uid.is_empty() && run.ended.values().any(|end| end.uid == copy.uid);
+            has_ended && (runs_once || hook.deleted_on_success && !hook.is_also_ordinary && self.may_go(object, copy))
         };
+        let unused_copy = self.current_copy(object).filter(|copy| !has_served(copy));
         self.steps.holds.remove(identity);
-        let Some(copy) = self.current_copy(object).filter(|copy| !has_served(copy)) else {
+        let Some(copy) = unused_copy else {
             if !hook.is_also_ordinary {
                 self.make_way(object);
             }
@@ -291,21 +294,26 @@ impl<'a> Runner<'a> {
             let problem = Problem::error(Code::HookBlocked, self.on.at, cause, "delete it by hand");
             self.on.cx.report(problem.about(identity).on(cluster));
         }
+        self.steps.running += usize::from(is_going);
         if is_going || is_in_the_way {
             self.wait(object, "the deletion of its last run");
         }
     }
 
-    /// Returns whether it goes. What holds data is updated in place instead.
+    /// What holds data is updated in place instead.
+    fn may_go(&self, object: ReleaseObject, copy: &ObservedObject) -> bool {
+        protection(self.on.cx, &self.on.member.id, object.identity, copy).is_none()
+            && object.work.hold != Some(WaitReason::Suspended)
+            && copy.is_destroyed_by_removal()
+    }
+
+    /// Returns whether it goes.
     fn discard(&mut self, object: ReleaseObject, copy: &ObservedObject) -> bool {
-        let ReleaseObject { identity, work } = object;
-        if protection(self.on.cx, &self.on.member.id, identity, copy).is_some() {
-            if self.on.cx.survey(&self.on.member.id, &copy.uid).is_some() {
-                self.steps.surveys.insert(identity.clone());
-            }
-            return false;
+        let (cx, cluster, identity) = (self.on.cx, &self.on.member.id, object.identity);
+        if protection(cx, cluster, identity, copy).is_some() && cx.survey(cluster, &copy.uid).is_some() {
+            self.steps.surveys.insert(identity.clone());
         }
-        let goes = work.hold != Some(WaitReason::Suspended) && copy.is_destroyed_by_removal();
+        let goes = self.may_go(object, copy);
         if goes && !copy.terminating {
             self.steps.discarded.insert(identity.clone());
         }

@@ -53,7 +53,7 @@ pub fn check<'a>(
         step.order = amendment(on, stored);
     } else {
         step.chart_version = installed.map(|installed| installed.chart_version.clone());
-        step.order = new_revision(on, render, is_held_back).map(ReleaseOrder::Revise);
+        step.order = new_revision(on, render, installed.is_some(), is_held_back).map(ReleaseOrder::Revise);
         step.prerequisites = release.template.prerequisites().collect();
         step.lookups = render.member_use.iter().flat_map(|used| used.lookups.clone()).collect();
     }
@@ -68,11 +68,13 @@ pub fn check<'a>(
 }
 
 /// `None` while the release could not be written anyway.
-fn new_revision(on: ReleaseOn, render: &Render, is_held_back: bool) -> Option<NewRevision> {
+fn new_revision(on: ReleaseOn, render: &Render, has_record: bool, is_held_back: bool) -> Option<NewRevision> {
     let ReleaseOn { cx, member, others, .. } = on;
     let last_run = cx.hook_run(&member.id, on.release).cloned();
     let is_telling = |object: &&ReleaseObject| kinds::tier(&object.identity.kind) != Tier::Containers;
-    let has_copies = others.iter().filter(is_telling).any(|object| cx.copy(&member.id, object.identity).is_some());
+    let mut copies = others.iter().filter(is_telling).filter_map(|object| cx.copy(&member.id, object.identity));
+    // Only the record shows that another HelmRelease's objects are of this release, under its earlier name.
+    let has_copies = copies.any(|copy| has_record || ["", on.release].contains(&copy.stamp.release.as_str()));
     let may_have_copies = !has_copies && others.iter().any(|object| member.cannot_list(&object.identity.kind));
     let is_all_held = on.objects().all(|object| object.work.hold.is_some());
     if !member.is_listed() || is_all_held || may_have_copies && last_run.is_none() && render.follows_overrides() {

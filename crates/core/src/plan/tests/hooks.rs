@@ -134,6 +134,16 @@ fn a_hook_that_is_deleted_on_success_stays_until_its_event_is_over() {
 }
 
 #[test]
+fn what_two_events_use_and_delete_is_made_anew_for_the_second() {
+    let account = annotated(object("ServiceAccount", "account"), "helm.sh/hook", "pre-install,post-install");
+    let mut lab = Lab::new(&["a"]);
+    // With no other object to wait for, the second event starts before the first has cleaned up.
+    let hooks = [deleted_when(account, "hook-succeeded"), hook("smoke", AFTER)];
+    lab.push("shop", &deployed(&[release("shop", "v1", &hooks)], ""));
+    assert_eq!(lab.log_after(25, "a"), "create account, delete account, create account, create smoke, delete account");
+}
+
+#[test]
 fn a_hook_that_is_deleted_on_failure_still_counts_as_failed() {
     let mut shop = Shop::new(&[deleted_when(hook("migrate", BEFORE), "hook-failed")]);
     assert_eq!(shop.log(), "create migrate, create web");

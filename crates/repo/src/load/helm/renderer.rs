@@ -43,6 +43,19 @@ enum Previewed {
     Refused { cause: String, lookups: Vec<Lookup> },
 }
 
+impl Previewed {
+    /// It has failed, or has no object, and what it did not find may be why.
+    fn needs_lookups(&self) -> bool {
+        match self {
+            Self::Done(preview) => {
+                let Render { objects, member_use, .. } = &*preview.render;
+                objects.is_empty() && member_use.as_ref().is_some_and(|used| !used.lookups.is_empty())
+            }
+            Self::Refused { lookups, .. } => !lookups.is_empty(),
+        }
+    }
+}
+
 /// A member, with a number that changes when its name comes to mean another.
 type NumberedMember = (usize, Arc<dyn MemberReader>);
 
@@ -141,8 +154,8 @@ impl ChartRenderer {
     /// Most charts render with lookups that find nothing, and then all like clusters share one preview.
     fn rendered(&self, mut job: RenderJob, cluster: Option<&str>) -> Progress<Arc<Render>> {
         let mut progress = self.previewed(job.clone());
-        if let Progress::Done(Previewed::Refused { lookups, .. }, _) = &progress
-            && !lookups.is_empty()
+        if let Progress::Done(previewed, _) = &progress
+            && previewed.needs_lookups()
             && let Some((cluster, (number, reader))) = cluster.and_then(|name| Some((name, self.member(name)?)))
         {
             job.member = Some((format!("{cluster} {number}"), reader));
@@ -163,17 +176,17 @@ impl ChartRenderer {
     }
 
     fn previewed(&self, job: RenderJob) -> Progress<Previewed> {
-        get_or_start(&self.previews, job.cache_key(), LONGEST_WAIT, move || match preview(&job) {
-            Ok(preview) => {
-                let answer = Progress::Done(Previewed::Done(Arc::new(preview)), None);
-                Ok(JobOutput { answer, expires_after: None })
-            }
-            Err(Refusal { error: refusal @ ToolError::Refused(_), lookups }) => {
-                let answer = Progress::Done(Previewed::Refused { cause: refusal.brief(), lookups }, None);
-                // The member may yet get what the chart needs.
-                Ok(JobOutput { answer, expires_after: job.member.is_some().then_some(MEMBER_VALUES_INTERVAL) })
-            }
-            Err(unavailable) => Err(unavailable.error.brief()),
+        get_or_start(&self.previews, job.cache_key(), LONGEST_WAIT, move || {
+            let previewed = match preview(&job) {
+                Ok(preview) => Previewed::Done(Arc::new(preview)),
+                Err(Refusal { error: refusal @ ToolError::Refused(_), lookups }) => {
+                    Previewed::Refused { cause: refusal.brief(), lookups }
+                }
+                Err(unavailable) => return Err(unavailable.error.brief()),
+            };
+            // The member may yet get what the chart needs.
+            let expires_after = (job.member.is_some() && previewed.needs_lookups()).then_some(MEMBER_VALUES_INTERVAL);
+            Ok(JobOutput { answer: Progress::Done(previewed, None), expires_after })
         })
     }
 }

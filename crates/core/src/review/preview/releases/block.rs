@@ -117,7 +117,9 @@ impl<'a> Reader<'a> {
         let mut facts = BTreeSet::from([Fact::Chart(chart)]);
         // The risks list what a removal deletes.
         let Some(new) = new else {
-            facts.extend(old.into_iter().flat_map(hooks::of_removal).map(Fact::Hooks));
+            // Another release may take all its objects over, and then nothing is uninstalled.
+            let deletes = changes.iter().any(|change| change.action == Action::Delete);
+            facts.extend(old.filter(|_| deletes).into_iter().flat_map(hooks::of_removal).map(Fact::Hooks));
             return facts;
         };
         facts.extend(new.render.and_then(|render| render.member_use.as_ref()).map(|used| Fact::Member(used.into())));

@@ -4,6 +4,7 @@
 
 mod cache;
 mod output;
+mod program;
 
 use std::path::Path;
 
@@ -19,8 +20,8 @@ use super::calls::session::{Calls, Chance, Session, Sight};
 use super::calls::stand_ins::StandIns;
 use super::instrument::{Needs, may_have_calls};
 use super::job::{Capabilities, RenderJob};
-use super::versions::{default_capabilities, helm_version};
 use cache::{CachedRun, Printed};
+use program::{default_capabilities, helm_version};
 
 const OUTPUT_FOLDER: &str = "output";
 /// Far above the largest public charts, which render to under 20 MiB.
