@@ -36,6 +36,14 @@ pub struct ValuesFiles {
     pub found: BTreeMap<String, Result<Arc<ValuesFile>, String>>,
 }
 
+impl ValuesFiles {
+    /// The paths of those that another key may decrypt.
+    pub(super) fn locked(&self) -> impl Iterator<Item = &String> {
+        let is_locked = |file: &Arc<ValuesFile>| file.vault.has_failed();
+        self.found.iter().filter(move |(_, file)| file.as_ref().is_ok_and(is_locked)).map(|(path, _)| path)
+    }
+}
+
 /// What a chart renders to, for one set of values and one kind of cluster.
 ///
 /// It is a preview, which knows no member, unless it has a `preview` itself.

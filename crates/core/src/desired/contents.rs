@@ -81,6 +81,13 @@ pub struct WrittenRelease {
     pub values_files: ValuesFiles,
 }
 
+impl WrittenRelease {
+    /// Whether decrypting it or its values files again may succeed.
+    pub fn is_locked(&self) -> bool {
+        self.manifest.vault.has_failed() || self.values_files.locked().next().is_some()
+    }
+}
+
 /// The order in which files are read: kustomizations by their folders, and then plain files.
 pub fn reading_order(one: &str, other: &str) -> Ordering {
     fn rank(path: &str) -> (bool, &str) {
@@ -122,7 +129,7 @@ impl Contents {
     pub fn may_improve(&self) -> bool {
         self.problems.iter().any(Problem::is_error)
             || self.files.iter().any(|file| file.is_locked)
-            || self.releases.iter().any(|release| release.manifest.vault.has_failed())
+            || self.releases.iter().any(|release| release.is_locked())
     }
 
     /// Every valid Cluster, even if the revision as a whole does not load.
@@ -137,8 +144,7 @@ impl Contents {
     /// the tuples are format.
     pub fn digest(&self) -> Digest {
         let files = self.files.iter().map(|file| (&file.path, file.version, file.is_locked));
-        let releases =
-            self.releases.iter().map(|release| (release.manifest.digest, release.manifest.vault.has_failed()));
+        let releases = self.releases.iter().map(|release| (release.manifest.digest, release.is_locked()));
         let problems: Vec<_> = self.problems.iter().map(HashedProblem::from).collect();
         Digest::of(&(problems, files.collect::<Vec<_>>(), releases.collect::<Vec<_>>()))
     }

@@ -131,9 +131,11 @@ impl Definition for Release {
         &self.template.origin
     }
 
-    /// The template's digest covers the chart's folder.
+    /// The template's digest covers the chart's folder and the text of the values files.
     fn is_same(&self, other: &Self) -> bool {
         self.template.is_same(&other.template)
+            && self.values_files.patterns == other.values_files.patterns
+            && self.values_files.locked().eq(other.values_files.locked())
     }
 }
 

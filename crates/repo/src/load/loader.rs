@@ -198,10 +198,7 @@ impl Loader {
 
 fn retries(contents: &Contents) -> Vec<Step> {
     let locked_files = contents.files.iter().filter(|file| file.is_locked);
-    let locked_releases = contents.releases.iter().filter(|release| {
-        let mut files = release.values_files.found.values().flatten();
-        release.manifest.vault.has_failed() || files.any(|file| file.vault.has_failed())
-    });
+    let locked_releases = contents.releases.iter().filter(|release| release.is_locked());
     let mut steps: Vec<_> = locked_files.map(|file| walk::step_for(&file.path)).collect();
     steps.extend(locked_releases.map(|release| Step::Releases(release.manifest.origin.at.file.clone())));
     steps
