@@ -114,10 +114,17 @@ fn report_request(member: MemberView, request: &Request, problems: &mut Vec<Prob
             let cause = format!("{identity} on {name}: {}", failure.cause);
             add(Problem::error(failure.code, at, cause, &failure.hint), &failure.cause);
         }
+        None if has_just_been_removed(member, identity) => return RequestState::Waiting,
         // A cluster that does not answer gets one problem too.
         Some(Outcome::Failed(_)) | None => {}
     }
     RequestState::Unfinished
+}
+
+/// A hook can have both a work and a removal. The member turns to the work once its watch has shown the copy gone.
+fn has_just_been_removed(member: MemberView, identity: &Identity) -> bool {
+    let Some(removal) = member.planned.work_set.removals.get(identity) else { return false };
+    matches!(member.outcome(identity, Digest::of_bytes(&removal.uid)), Some(Outcome::Done(_)))
 }
 
 /// A member holds a paused object for that reason, whatever else it waits for.
@@ -221,5 +228,34 @@ fn report_cluster_state(member: MemberView, at: &Location, unfinished: usize, pr
             )
             .on(name),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_cluster::applier::Report;
+    use flotilla_core::plan::{ClusterPlan, Removal, RemovalMode};
+
+    use super::*;
+
+    #[test]
+    fn a_hook_whose_deletion_the_watch_has_yet_to_show_is_waited_for() {
+        let identity = Identity::new("batch/v1", "Job", "shop", "migrate");
+        let mut planned = ClusterPlan::default();
+        planned.work_set.removals.insert(identity.clone(), Removal { uid: "1".into(), mode: RemovalMode::Delete });
+        let work = Request {
+            identity: &identity,
+            digest: Digest::of_bytes("work"),
+            at: &Location::default(),
+            wait_reason: None,
+        };
+        let state = |report: &Report| {
+            report_request(MemberView { name: "a", planned: &planned, report }, &work, &mut Vec::new())
+        };
+
+        let mut report = Report::default();
+        assert!(matches!(state(&report), RequestState::Unfinished));
+        report.outcomes.insert(identity.clone(), (Digest::of_bytes("1"), Outcome::Done(String::new())));
+        assert!(matches!(state(&report), RequestState::Waiting));
     }
 }

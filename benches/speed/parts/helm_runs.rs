@@ -49,7 +49,7 @@ pub fn measure() -> Result<Vec<Row>> {
     let most_for_large = (0..large).map(runs).max().unwrap_or_default();
     let most_for_plain = (large..releases).map(runs).max().unwrap_or_default();
     let at_restart = log_until_synced(&repository, &helm)?.matches("running helm for").count();
-    let row = |measure: String, runs: usize| Row::new(measure, format!("{} runs", count(runs)));
+    let row = |measure: String, runs: usize| Row::new(measure, count(runs));
     Ok(vec![
         row(format!("Helm runs for a release that neither looks up nor draws, on {clusters} clusters"), most_for_plain)
             .judged("1", most_for_plain == 1),
